@@ -1,0 +1,1 @@
+"""Validation, preprocessing, devices and threads, the model file, progress."""
