@@ -1,0 +1,48 @@
+"""`load`: a saved model of any of the four estimators."""
+
+from typing import Any
+
+import torch
+
+import embedkit
+from embedkit.core import modelfile
+from embedkit.core.codec import Decoder
+from embedkit.strategies.saving import RUNTIME_SETTINGS
+
+_ESTIMATORS = ("TSNE", "FrozenMap", "ParametricTSNE", "DynamicTSNE")
+
+
+def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **arguments: Any) -> Any:
+    """Read a model written by `save`. Loading never runs code from the file.
+
+    Parameters
+    ----------
+    path : str or path
+    device : str or torch.device
+        Where the model will run, whichever device saved it.
+    **arguments
+        `n_jobs`, `verbose` and `callback`, and any callable that the model was built with (a `metric`,
+        a network's `module`), since files hold no code.
+
+    Raises
+    ------
+    ModelFileError
+        A ValueError: the file is truncated, altered, foreign, or from a newer release.
+    """
+    target = torch.device(device)
+    manifest, arrays = modelfile.read(path)
+    with modelfile.blaming(path):
+        if manifest["estimator"] not in _ESTIMATORS:
+            raise ValueError(f"unknown estimator {manifest['estimator']!r}")
+        # Importing the estimator also registers the records that its state is made of.
+        estimator = getattr(embedkit, manifest["estimator"])
+        decoder = Decoder(arrays, arguments, target)
+        settings = decoder.decode(manifest["settings"])
+        model = estimator(**settings, device=device)
+    for name in arguments:
+        if name not in RUNTIME_SETTINGS and not callable(settings.get(name)):
+            raise TypeError(f"load() cannot change `{name}`: the model was fitted with its saved settings.")
+    model.set_params(**arguments)
+    with modelfile.blaming(path):
+        model._import_state(decoder.decode(manifest["state"]))
+    return model

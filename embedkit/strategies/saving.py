@@ -1,0 +1,52 @@
+"""`save`, shared by the four estimators."""
+
+from importlib.metadata import version
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from embedkit.core import modelfile
+from embedkit.core.codec import Encoder
+
+# These say where and how loudly a model runs, not what it is; `load` takes them anew.
+RUNTIME_SETTINGS = ("device", "n_jobs", "verbose", "callback")
+
+
+class Saveable:
+    """Mixin for an estimator. List the fitted attributes in `_saved`; those that exist are stored.
+
+    Override `_export_state` and `_import_state` for state that is not plain data.
+    """
+
+    _saved: ClassVar[tuple[str, ...]] = ()
+
+    def save(self, path: modelfile.FilePath) -> None:
+        """Write the fitted model to `path` (by convention .npz), replacing any old file atomically.
+
+        Read it back with `embedkit.load`. A callable argument, such as a metric, is not stored and must
+        be given to `load` again.
+        """
+        check_is_fitted(self)
+        arguments = self.get_params(deep=False)  # type: ignore[attr-defined]
+        settings = {name: value for name, value in arguments.items() if name not in RUNTIME_SETTINGS}
+        if isinstance(settings.get("random_state"), np.random.RandomState | np.random.Generator):
+            settings["random_state"] = None  # the fit has advanced it, so it no longer describes the fit
+        encoder = Encoder({name: value for name, value in settings.items() if callable(value)})
+        # A user's subclass is stored as the estimator that it extends.
+        estimator = next(c for c in type(self).__mro__ if c.__module__.startswith("embedkit."))
+        manifest = {
+            "estimator": estimator.__name__,
+            "written_by": version("embedkit-tsne"),
+            "settings": encoder.encode(settings, "settings"),
+            "state": encoder.encode(self._export_state(), "state"),
+        }
+        modelfile.write(path, manifest, encoder.arrays)
+
+    def _export_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._saved if hasattr(self, name)}
+
+    def _import_state(self, state: dict[str, Any]) -> None:
+        for name in self._saved:
+            if name in state:
+                setattr(self, name, state[name])
