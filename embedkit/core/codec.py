@@ -13,12 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from embedkit.core.modelfile import MissingArgumentError
+
 _Record = TypeVar("_Record", bound=type)
 _RECORDS: dict[str, type] = {}
-
-
-class MissingArgumentError(ValueError):
-    """The model was built with a function or module, which files do not hold."""
 
 
 def storable(name: str) -> Callable[[_Record], _Record]:

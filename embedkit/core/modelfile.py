@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.atomic import replacing
-from embedkit.core.codec import MissingArgumentError
 
 FORMAT = "embedkit-model"
 VERSION = 1
@@ -24,6 +23,10 @@ FilePath = str | os.PathLike[str]
 
 class ModelFileError(ValueError):
     """A file is not a model that this release can load."""
+
+
+class MissingArgumentError(ValueError):
+    """The model was built with a function or module, which files do not hold."""
 
 
 def write(path: FilePath, manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

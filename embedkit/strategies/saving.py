@@ -1,11 +1,11 @@
 """`save`, shared by the four estimators."""
 
-from importlib.metadata import version
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from embedkit import __version__
 from embedkit.core import modelfile
 from embedkit.core.codec import Encoder
 
@@ -16,7 +16,8 @@ RUNTIME_SETTINGS = ("device", "n_jobs", "verbose", "callback")
 class Saveable:
     """Mixin for an estimator. List the fitted attributes in `_saved`; those that exist are stored.
 
-    Override `_export_state` and `_import_state` for state that is not plain data.
+    Override `_export_state` and `_import_state` for state that is not plain data. A dictionary that the
+    user sets as `annotations_`, such as labels of the reference rows, is stored too.
     """
 
     _saved: ClassVar[tuple[str, ...]] = ()
@@ -37,16 +38,16 @@ class Saveable:
         estimator = next(c for c in type(self).__mro__ if c.__module__.startswith("embedkit."))
         manifest = {
             "estimator": estimator.__name__,
-            "written_by": version("embedkit-tsne"),
+            "written_by": __version__,
             "settings": encoder.encode(settings, "settings"),
             "state": encoder.encode(self._export_state(), "state"),
         }
         modelfile.write(path, manifest, encoder.arrays)
 
     def _export_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._saved if hasattr(self, name)}
+        return {name: getattr(self, name) for name in (*self._saved, "annotations_") if hasattr(self, name)}
 
     def _import_state(self, state: dict[str, Any]) -> None:
-        for name in self._saved:
+        for name in (*self._saved, "annotations_"):
             if name in state:
                 setattr(self, name, state[name])
