@@ -27,7 +27,7 @@ peers: $(VENV)/installed-peers
 # Record what is installed as the tested versions, without local labels such as torch's "+cpu".
 constraints:
 	{ echo "# The tested versions, written by \`make constraints\`."; \
-	  $(BIN)/python -m pip freeze --exclude-editable --exclude setuptools | sed 's/+.*//'; } > constraints.txt
+	  $(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//'; } > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
