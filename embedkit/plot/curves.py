@@ -1,0 +1,65 @@
+"""The loss curve and the stability sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from embedkit.core.extras import require
+from embedkit.plot.legends import LITERAL
+from embedkit.plot.scene import as_array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def loss(values: Any, steps: Any = None, *, ax: Any = None) -> Figure:
+    """Draw KL divergences against `steps`, or a network's `history_`, whose stages get a panel each."""
+    if not isinstance(values, Mapping):
+        values = as_array(values)
+        ax = ax or _new_axes(1)[0]
+        return _curve(
+            ax, np.arange(1, len(values) + 1) if steps is None else steps, values, "step", "KL divergence"
+        )
+    stages = {stage: losses for stage, losses in values.items() if len(losses)}
+    if not stages:
+        raise ValueError("The history is empty: nothing was trained.")
+    if ax is not None and len(stages) > 1:
+        raise ValueError(f"The stages {list(stages)} have different losses; pass one of them with ax.")
+    ends = accumulate(map(len, stages.values()))
+    for panel, (stage, losses), end in zip(
+        [ax] if ax else _new_axes(len(stages)), stages.items(), ends, strict=True
+    ):
+        name = "KL divergence" if stage == "kl" else f"{stage} loss"
+        canvas = _curve(panel, np.arange(end - len(losses), end) + 1, losses, "epoch", name)
+    return canvas
+
+
+def sweep(points: Sequence[Any], *, ax: Any = None) -> Figure:
+    """Draw fidelity against movement for the result of `DynamicTSNE.sweep`, each point marked with its λ."""
+    points = sorted(points, key=lambda point: point.stability)
+    ax = ax or _new_axes(1)[0]
+    movement, fidelity = [point.movement for point in points], [point.preservation for point in points]
+    for point in points:
+        offset = {"xytext": (6, -11), "textcoords": "offset points", "fontsize": 9}
+        ax.annotate(f"λ = {point.stability:.3g}", (point.movement, point.preservation), **offset)
+    ax.margins(0.15)
+    return _curve(ax, movement, fidelity, "movement (mean step / map radius)", "neighbourhoods preserved")
+
+
+def _new_axes(count: int) -> Any:
+    pyplot = require("matplotlib.pyplot", "plot")
+    return pyplot.subplots(1, count, figsize=(5 * count, 3.6), layout="constrained", squeeze=False)[1][0]
+
+
+def _curve(ax: Any, x: Any, y: Any, x_name: str, y_name: str) -> Figure:
+    ax.plot(x, y, marker="o" if len(y) <= 40 else "", markersize=4)
+    ax.set_xlabel(x_name, **LITERAL)
+    ax.set_ylabel(y_name, **LITERAL)
+    ax.spines[["top", "right"]].set_visible(False)
+    if as_array(x).dtype.kind == "i":
+        ax.locator_params(axis="x", integer=True)
+    return ax.figure
