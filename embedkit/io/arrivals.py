@@ -1,11 +1,9 @@
 """Lines from a pipe, handed over as soon as they are complete and together when they come fast."""
 
 import codecs
-
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-
 from itertools import chain
 
 from embedkit.io.text import KEEP_UNDECODED, MAX_LINE, detect_encoding

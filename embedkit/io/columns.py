@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from embedkit.io.numbers import count_matches, is_numeric, is_text
 from embedkit.io.table import Block, abridged
 
-COORDINATE = re.compile(r"tsne_\d+")
+COORDINATE = re.compile(r"(?i)tsne_\d+")
 _NEVER_MEASURED = re.compile(r"(?i)|unnamed: \d+(\.\d+)?|\.\.\.1|(input_)*tsne_\d+|labels?|target|timestamp")
 _CODE_IF_WHOLE = re.compile(r"(?i:(.*[ _.-])?id|index|idx|class|cluster|category|date|#)|.*[a-z]I[dD]")
 
@@ -25,6 +25,7 @@ class Choice:
     keep: Sequence[str] = ()  # names or patterns that are never features
     model_names: Sequence[str] | None = None
     model_width: int | None = None
+    coordinates: bool = False  # the table is a map: take tsne_1, tsne_2, ... if it has them
 
 
 def _folded(name: str) -> str:
@@ -70,6 +71,8 @@ def choose_features(block: Block, choice: Choice) -> list[str]:
         features = [name for name in select(choice.features, names) if name not in kept]
         if choice.model_names is not None and set(features) == set(choice.model_names):
             features = list(choice.model_names)
+    elif choice.coordinates and any(map(COORDINATE.fullmatch, names)):
+        features = sorted(filter(COORDINATE.fullmatch, names), key=lambda name: int(name[5:]))
     elif len(block.cells) == 0:
         features = [name for name in names if name not in kept][: choice.model_width]
     else:

@@ -109,7 +109,7 @@ def find_layout(rows: list[Row], header: bool | None, unit: str) -> Layout:
 
 def _holds_numbers(cells: list[str]) -> bool:
     quantities = sum(map(is_quantity, cells))
-    return quantities > 0 and 2 * quantities >= sum(not is_missing(cell) for cell in cells)
+    return 2 * quantities > sum(not is_missing(cell) for cell in cells)
 
 
 def uncommented(cells: list[str]) -> list[str]:

@@ -1,43 +1,20 @@
-"""A stream of CSV or JSON Lines: one line in, one line out, whatever the line holds."""
+"""A stream of CSV or JSON Lines: its first lines show which, and where the features are."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from embedkit.io.columns import Choice, choose_features, match_names, model_columns
 from embedkit.io.layout import Layout, column_names, filled_length, uncommented
-from embedkit.io.numbers import NumberReader, is_missing, is_quantity
+from embedkit.io.line_codecs import CsvCodec, JsonCodec, Line, Rows, split_line, unreadable
+from embedkit.io.numbers import is_missing, is_quantity
 from embedkit.io.table import Block, Spelling, abridged
-from embedkit.io.text import MAX_LINE, Dialect, is_decoded
-from embedkit.io.write import delimited, displaced, short_floats, with_results
+from embedkit.io.text import Dialect
 
-Line = tuple[int, str]  # its number in the stream, its text
 MAX_OPENING_LINES = 100
-
-
-@dataclass
-class Rows:
-    """A batch of lines. A bad line keeps its row, with NaN for features and the reason in `errors`."""
-
-    features: np.ndarray
-    carried: Any
-    lines: list[int]
-    errors: dict[int, str]  # by row of this batch
-    codec: "CsvCodec | JsonCodec"
-
-    def encode(self, results: Mapping[str, Any]) -> bytes:
-        """The output lines: carried columns, results, and the error of each bad line."""
-        errors: list[str | None] = [None] * len(self.lines)
-        for row, reason in self.errors.items():
-            errors[row] = f"line {self.lines[row]}: {reason}"
-        return self.codec.encode(self.carried, {**results, "error": pa.array(errors, pa.string())})
 
 
 def read_stream(batches: Iterable[list[str]], spelling: Spelling, choice: Choice) -> Iterator[Rows]:
@@ -55,144 +32,6 @@ def read_stream(batches: Iterable[list[str]], spelling: Spelling, choice: Choice
         raise opening.failure()
 
 
-def _unreadable(text: str) -> str | None:
-    if len(text) >= MAX_LINE:
-        return f"longer than the limit of {MAX_LINE:,} characters"
-    return None if is_decoded(text) else "not text in the stream's encoding: pass --encoding"
-
-
-def _cells(text: str, dialect: Dialect) -> list[str]:
-    try:
-        return list(next(dialect.reader([text])))
-    except csv.Error as error:
-        raise ValueError(f"a quote does not pair up ({error})") from None
-
-
-class CsvCodec:
-    def __init__(self, dialect: Dialect, layout: Layout, features: list[str], decimal: str | None):
-        self.dialect, self.features = dialect, features
-        # A line that was cut off in transit must not pass for one that omits its last cells.
-        self.layout = replace(layout, required=len(layout.names))
-        self.carried = [name for name in layout.names if name not in set(features)]
-        self.numbers = NumberReader(decimal, dialect.delimiter)
-        self.started = False
-
-    def parse(self, lines: list[Line]) -> Rows:
-        lines = [line for line in lines if not self.dialect.is_blank(line[1])]
-        texts = [text for _, text in lines]
-        errors: dict[int, str] = {}
-        cells = None if any(map(_unreadable, texts)) else self.dialect.split_quickly(texts, self.layout.names)
-        if cells is None:
-            cells = self.layout.columns([self._split(row, text, errors) for row, text in enumerate(texts)])
-        columns = cells.select(self.features).columns
-        values = self.numbers.read(columns)
-        finite = np.isfinite(values)
-        if not finite.all():
-            values = np.where(finite.all(axis=1, keepdims=True), values, np.nan)
-            for row in np.flatnonzero(~finite.all(axis=1)).tolist():
-                if row not in errors:
-                    j = finite[row].argmin()
-                    errors[row] = (
-                        f"column {self.features[j]!r}: {self.numbers.complaint(columns[j][row].as_py())}"
-                    )
-        return Rows(values, cells.select(self.carried), [number for number, _ in lines], errors, self)
-
-    def _split(self, row: int, text: str, errors: dict[int, str]) -> list[str]:
-        try:
-            if not (problem := _unreadable(text)):
-                cells = _cells(text, self.dialect)
-                if not (problem := self.layout.misfit(cells)):
-                    return cells
-        except ValueError as error:
-            problem = str(error)
-        errors[row] = problem
-        return []
-
-    def encode(self, carried: pa.Table, results: Mapping[str, Any]) -> bytes:
-        header, self.started = not self.started, True
-        return delimited(with_results(carried, results), ",", header)
-
-
-class JsonCodec:
-    """Each line is an array of numbers, or an object with a key per feature or one key that holds them all."""
-
-    def __init__(self, choice: Choice):
-        self.choice = choice
-        self.width = choice.model_width or 0
-        self.features: list[str] = []  # the keys, once an object has shown them
-        self.is_vector = False
-
-    def parse(self, lines: list[Line]) -> Rows:
-        values, carried, errors = [], [], {}
-        for row, (_, text) in enumerate(lines):
-            record: Any = None
-            try:
-                if problem := _unreadable(text):
-                    raise ValueError(problem)
-                record = msgspec.json.decode(text)
-                values.append(self._take_features(record))
-            except (ValueError, RecursionError) as error:
-                errors[row] = str(error)
-                values.append([np.nan] * self.width)
-            carried.append(record if type(record) is dict else {})
-        features = np.fromiter(chain.from_iterable(values), float, len(lines) * self.width).reshape(
-            -1, self.width
-        )
-        for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
-            errors.setdefault(row, "a value is not a finite number")
-            features[row] = np.nan
-        return Rows(features, carried, [number for number, _ in lines], errors, self)
-
-    def _take_features(self, record: Any) -> list[float]:
-        """Removes the features from an object, which leaves what is carried."""
-        values = record
-        if type(record) is dict:
-            if not self.features:
-                self._find_features(record)
-            values = [record.pop(key, None) for key in self.features]
-            values = values[0] if self.is_vector else values
-        if type(values) is not list or len(values) != self.width:
-            raise ValueError(f"expected {self.width} numbers")
-        try:
-            return msgspec.convert(values, list[float], strict=False)
-        except msgspec.ValidationError:
-            j = next(j for j, value in enumerate(values) if not _is_number(value))
-            place = (
-                repr(self.features[j]) if type(record) is dict and not self.is_vector else f"value {j + 1}"
-            )
-            raise ValueError(f"{place} is {'missing' if values[j] is None else 'not a number'}") from None
-
-    def _find_features(self, record: dict[str, Any]) -> None:
-        try:
-            cells = pa.table({key: [str(value)] for key, value in record.items()})
-            self.features = choose_features(Block(cells, np.ones(1)), self.choice)
-        except ValueError:
-            vectors = [
-                key for key, value in record.items() if type(value) is list and len(value) == self.width
-            ]
-            if len(vectors) != 1:
-                raise
-            self.features, self.is_vector = vectors, True
-
-    def encode(self, carried: list[dict[str, Any]], results: Mapping[str, Any]) -> bytes:
-        columns = [
-            short_floats(pa.array(values, from_pandas=True)).to_pylist() for values in results.values()
-        ]
-        for record, row in zip(carried, zip(*columns, strict=True), strict=True):
-            for name in record.keys() & results:
-                record[displaced(name, record)] = record[name]
-            record.update(zip(results, row, strict=True))
-        return msgspec.json.Encoder().encode_lines(carried)
-
-
-def _is_number(value: Any) -> bool:
-    try:
-        msgspec.convert(value, float, strict=False)
-    except msgspec.ValidationError:
-        return False
-    return True
-
-
 class _Opening:
     """Reads lines until one shows the format and the columns. It never waits for a second such line."""
 
@@ -207,7 +46,7 @@ class _Opening:
         """Once there is a codec, the lines that it is to parse."""
         for i, line in enumerate(lines):
             self.held.append(line)
-            if not _unreadable(line[1]):
+            if not unreadable(line[1]):
                 self._examine(*line)
             if self.codec is not None:
                 start = self.codec.layout.start if isinstance(self.codec, CsvCodec) else 0
@@ -229,7 +68,7 @@ class _Opening:
                 return
         dialect = Dialect.of([text[: 1 << 17] + "\n"], self.spelling.delimiter)
         try:
-            cells = _cells(text, dialect)
+            cells = split_line(text, dialect)
         except ValueError:
             return
         if filled_length(cells) and self._is_header(names := uncommented(cells[: filled_length(cells)])):

@@ -24,7 +24,7 @@ _DATES = [
     *("%b %d, %Y", "%B %d, %Y", ""),
 ]
 _CLOCKS = ["", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
-_MAX_CLASSES = 50
+MAX_CLASSES = 50
 
 
 def as_keys(column: pa.ChunkedArray) -> np.ndarray:
@@ -40,15 +40,15 @@ def as_keys(column: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(keys[distinct.indices.to_numpy()])
 
 
-def as_labels(column: pa.ChunkedArray, numbers: NumberReader, categorical: bool = False) -> np.ndarray:
-    """Floats for a quantity (NaN where it is missing); text for classes, also when a few integers name them."""
+def as_labels(column: pa.ChunkedArray, numbers: NumberReader) -> np.ndarray:
+    """Floats for a quantity, with NaN for gaps; text for classes, also when a few integers name them."""
     keys = as_keys(column)
-    if categorical or not is_numeric(column):
+    if not is_numeric(column):
         return keys
     values = numbers.read([column])[:, 0]
     known = np.isfinite(values)
     is_code = is_text(column) and count_matches(column, r"^\s*0\d") > 0
-    is_class = (values[known] % 1 == 0).all() and len(np.unique(values[known])) <= _MAX_CLASSES
+    is_class = (values[known] % 1 == 0).all() and len(np.unique(values[known])) <= MAX_CLASSES
     if is_code or is_class or not all(map(is_missing, keys[~known])):
         return keys
     return np.where(known, values, np.nan)

@@ -1,6 +1,7 @@
 """Excel workbooks, in blocks of rows."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,13 @@ def workbook_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
 
 
 def _choose_sheet(workbook: CalamineWorkbook, key: str | None) -> Any:
+    load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if key is not None:
         if key not in workbook.sheet_names:
             raise ValueError(f"there is no sheet {key!r}; the sheets are {abridged(workbook.sheet_names)}")
-        return workbook.get_sheet_by_name(key)
+        return load(key)
     visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-    filled = [sheet for sheet in map(workbook.get_sheet_by_name, visible) if sheet.height]
+    filled = [sheet for sheet in map(load, visible) if sheet.height]
     if not filled:
         raise ValueError("the workbook is empty")
     # A cover or a sheet of notes has no numbers to map.

@@ -37,8 +37,13 @@ def displaced(name: str, taken: Collection[str]) -> str:
 def with_results(carried: pa.Table, results: Mapping[str, Any]) -> pa.Table:
     taken = {*results, *carried.column_names}
     names = [displaced(name, taken) if name in results else name for name in carried.column_names]
-    columns = [pa.array(values, from_pandas=True) for values in results.values()]  # NaN becomes null
-    return pa.table([*carried.columns, *columns], names=[*names, *results])
+    return pa.table([*carried.columns, *map(result_column, results.values())], names=[*names, *results])
+
+
+def result_column(values: Any) -> pa.Array:
+    """NaN and None become empty cells. Objects are text, even in a chunk that has none to show it."""
+    is_text = isinstance(values, np.ndarray) and values.dtype == object
+    return pa.array(values, pa.string() if is_text else None, from_pandas=True)
 
 
 def delimited(table: pa.Table, delimiter: str, header: bool) -> bytes:

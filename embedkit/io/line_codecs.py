@@ -1,0 +1,198 @@
+"""Batches of CSV or JSON Lines to features and back: one line out for each line in, good or bad."""
+
+import csv
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from embedkit.io.columns import Choice, choose_features
+from embedkit.io.layout import Layout
+from embedkit.io.numbers import NumberReader
+from embedkit.io.table import Block
+from embedkit.io.text import MAX_LINE, Dialect, is_decoded
+from embedkit.io.write import delimited, displaced, result_column, short_floats, with_results
+
+Line = tuple[int, str]  # its number in the stream, its text
+
+
+@dataclass
+class Rows:
+    """A batch of lines. A bad line keeps its row, with NaN for features and the reason in `errors`."""
+
+    features: np.ndarray
+    carried: Any
+    lines: list[int]
+    errors: dict[int, str]  # by row of this batch
+    codec: "CsvCodec | JsonCodec"
+
+    def encode(self, results: Mapping[str, Any]) -> bytes:
+        """The output lines: carried columns, results, and the error of each bad line."""
+        errors = np.full(len(self.lines), None)
+        for row, reason in self.errors.items():
+            errors[row] = f"line {self.lines[row]}: {reason}"
+        return self.codec.encode(self.carried, {**results, "error": errors})
+
+
+def unreadable(text: str) -> str | None:
+    if len(text) >= MAX_LINE:
+        return f"longer than the limit of {MAX_LINE:,} characters"
+    return None if is_decoded(text) else "not text in the stream's encoding: pass --encoding"
+
+
+def split_line(text: str, dialect: Dialect) -> list[str]:
+    try:
+        return list(next(dialect.reader([text])))
+    except csv.Error as error:
+        raise ValueError(f"a quote does not pair up ({error})") from None
+
+
+class CsvCodec:
+    def __init__(self, dialect: Dialect, layout: Layout, features: list[str], decimal: str | None):
+        self.dialect, self.features = dialect, features
+        # A line that was cut off in transit must not pass for one that omits its last cells.
+        self.layout = replace(layout, required=len(layout.names))
+        self.carried = [name for name in layout.names if name not in set(features)]
+        self.numbers = NumberReader(decimal, dialect.delimiter)
+        self.started = False
+
+    def parse(self, lines: list[Line]) -> Rows:
+        lines = [line for line in lines if not self.dialect.is_blank(line[1])]
+        texts = [text for _, text in lines]
+        errors: dict[int, str] = {}
+        cells = None if any(map(unreadable, texts)) else self.dialect.split_quickly(texts, self.layout.names)
+        if cells is None:
+            cells = self.layout.columns([self._split(row, text, errors) for row, text in enumerate(texts)])
+        columns = cells.select(self.features).columns
+        values = self.numbers.read(columns)
+        finite = np.isfinite(values)
+        if not finite.all():
+            values = np.where(finite.all(axis=1, keepdims=True), values, np.nan)
+            for row in np.flatnonzero(~finite.all(axis=1)).tolist():
+                if row not in errors:
+                    j = finite[row].argmin()
+                    errors[row] = (
+                        f"column {self.features[j]!r}: {self.numbers.complaint(columns[j][row].as_py())}"
+                    )
+        return Rows(values, cells.select(self.carried), [number for number, _ in lines], errors, self)
+
+    def _split(self, row: int, text: str, errors: dict[int, str]) -> list[str]:
+        try:
+            if not (problem := unreadable(text)):
+                cells = split_line(text, self.dialect)
+                if not (problem := self.layout.misfit(cells)):
+                    return cells
+        except ValueError as error:
+            problem = str(error)
+        errors[row] = problem
+        return []
+
+    def encode(self, carried: pa.Table, results: Mapping[str, Any]) -> bytes:
+        header, self.started = not self.started, True
+        return delimited(with_results(carried, results), ",", header)
+
+
+class JsonCodec:
+    """Each line is an array of numbers, or an object with a key per feature or one key for them all."""
+
+    def __init__(self, choice: Choice):
+        self.choice = choice
+        self.width = choice.model_width or 0
+        self.features: list[str] = []  # the keys, once an object has shown them
+        self.others: list[str] = []
+        self.is_vector = False
+        self.usual: msgspec.json.Decoder[Any] | None = None
+
+    def parse(self, lines: list[Line]) -> Rows:
+        values, carried, errors = [], [], {}
+        for row, (_, text) in enumerate(lines):
+            record: Any = {}
+            try:
+                if problem := unreadable(text):
+                    raise ValueError(problem)
+                if usual := self._read_usual(text):
+                    numbers, record = usual
+                else:
+                    record = msgspec.json.decode(text)
+                    numbers = self._take_features(record)
+            except (ValueError, RecursionError) as error:
+                errors[row], numbers = str(error), [np.nan] * self.width
+            values.append(numbers)
+            carried.append(record if type(record) is dict else {})
+        features = np.fromiter(chain.from_iterable(values), float, len(lines) * self.width).reshape(
+            -1, self.width
+        )
+        for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
+            errors.setdefault(row, "a value is not a finite number")
+            features[row] = np.nan
+        return Rows(features, carried, [number for number, _ in lines], errors, self)
+
+    def _read_usual(self, text: str) -> tuple[Any, dict[str, Any]] | None:
+        """An object with just the keys of the first, read three times as fast as into a dictionary."""
+        if self.usual is None:
+            return None
+        try:
+            fields = msgspec.structs.astuple(self.usual.decode(text))
+        except msgspec.DecodeError:
+            return None
+        return fields[: self.width], dict(zip(self.others, fields[self.width :], strict=True))
+
+    def _take_features(self, record: Any) -> list[float]:
+        """Removes the features from an object, which leaves what is carried."""
+        values = record
+        if type(record) is dict:
+            if not self.features:
+                self._find_features(record)
+            values = [record.pop(key, None) for key in self.features]
+            values = values[0] if self.is_vector else values
+        if type(values) is not list or len(values) != self.width:
+            raise ValueError(f"expected {self.width} numbers")
+        try:
+            return msgspec.convert(values, list[float], strict=False)
+        except msgspec.ValidationError:
+            j = next(j for j, value in enumerate(values) if not _is_number(value))
+            place = (
+                repr(self.features[j]) if type(record) is dict and not self.is_vector else f"value {j + 1}"
+            )
+            raise ValueError(f"{place} is {'missing' if values[j] is None else 'not a number'}") from None
+
+    def _find_features(self, record: dict[str, Any]) -> None:
+        try:
+            cells = pa.table({key: [str(value)] for key, value in record.items()})
+            self.features = choose_features(Block(cells, np.ones(1)), self.choice)
+        except ValueError:
+            vectors = [
+                key for key, value in record.items() if type(value) is list and len(value) == self.width
+            ]
+            if len(vectors) != 1:
+                raise
+            self.features, self.is_vector = vectors, True
+            return
+        self.others = [key for key in record if key not in self.features]
+        keys = {f"field{j}": key for j, key in enumerate(self.features + self.others)}
+        fields: list[Any] = [(name, float if j < self.width else Any) for j, name in enumerate(keys)]
+        with suppress(ValueError):  # msgspec allows no quotes or control characters in a field's key
+            self.usual = msgspec.json.Decoder(
+                msgspec.defstruct("Usual", fields, rename=keys, forbid_unknown_fields=True)
+            )
+
+    def encode(self, carried: list[dict[str, Any]], results: Mapping[str, Any]) -> bytes:
+        columns = [short_floats(result_column(values)).to_pylist() for values in results.values()]
+        for record, row in zip(carried, zip(*columns, strict=True), strict=True):
+            for name in record.keys() & results:
+                record[displaced(name, record)] = record[name]
+            record.update(zip(results, row, strict=True))
+        return msgspec.json.Encoder().encode_lines(carried)
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        msgspec.convert(value, float, strict=False)
+    except msgspec.ValidationError:
+        return False
+    return True
