@@ -1,0 +1,125 @@
+"""Affinities as an object: computed once, reused across fits, extended to new rows."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from embedkit.affinity.bandwidths import (
+    Perplexity,
+    check_perplexity,
+    conditional_probabilities,
+    neighbor_count,
+)
+from embedkit.affinity.index import NeighborIndex, build_index
+from embedkit.affinity.joint import symmetrize
+from embedkit.affinity.scan import Neighbors
+from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
+from embedkit.core.graph import Graph, inverse_permutation
+from embedkit.core.preprocess import InputSpace
+from embedkit.core.validation import as_matrix, check_integer, device_of
+
+_BYTES_PER_NEIGHBOR = 28  # its index and probability, and up to two edges of the joint graph
+
+
+class Affinities:
+    """The neighbour probabilities P of a data set. Pass it to `TSNE.fit` in place of X to reuse it.
+
+    Parameters
+    ----------
+    X : array, data frame, tensor or sparse matrix of shape (n, features), or (n, n) distances
+    perplexity : a number, or a list for a multiscale mixture
+    n_neighbors : neighbours per row; by default three times the perplexity. "all" gives the dense P.
+    metric, metric_params, scale, pca, device, n_jobs : as for `TSNE`
+
+    Attributes
+    ----------
+    graph : n times the joint P, with row `r` standing for row `order[r]` of X
+    order : a row order that keeps neighbours close in memory
+    space, index : the fitted preprocessing and neighbour index; None for a user's own graph
+    """
+
+    graph: Graph
+    order: Tensor
+    space: InputSpace | None = None
+    index: NeighborIndex | None = None
+
+    def __init__(
+        self,
+        X: Any,
+        perplexity: Perplexity = 30.0,
+        *,
+        n_neighbors: int | str | None = None,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        scale: bool = False,
+        pca: int | None = None,
+        device: DeviceLike = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_jobs = n_jobs
+        with computing(n_jobs):
+            self.space, features = InputSpace.fit(X, scale=scale, pca=pca, metric=metric)
+            n = features.shape[0]
+            self.perplexity = check_perplexity(perplexity, n)
+            if n_neighbors is None:
+                k = neighbor_count(self.perplexity, n - 1)
+            else:
+                k = n - 1 if n_neighbors == "all" else min(n - 1, check_integer("n_neighbors", n_neighbors))
+            chosen = resolve_device(device, n, device_of(X))
+            remedy = "Use a lower perplexity, or a method other than 'exact'."
+            require_memory(
+                _BYTES_PER_NEIGHBOR * n * k, chosen, f"P over {n:,} rows × {k:,} neighbours", remedy
+            )
+            self.n_neighbors = k
+            self.index = build_index(features, metric, metric_params, chosen, exact=k == n - 1)
+            indices, p = self._calibrated(self.index.own_neighbors(k))
+            order = self.index.order
+            self.order = torch.arange(n, device=chosen) if order is None else order
+            self.graph = symmetrize(indices, p, order)
+
+    @classmethod
+    def from_graph(cls, weights: Any, *, device: DeviceLike = "auto") -> "Affinities":
+        """From a square matrix of non-negative similarities, which is symmetrised and normalised."""
+        matrix = scipy.sparse.csr_array(as_matrix(weights, min_rows=2, name="weights"), dtype=np.float64)
+        n = matrix.shape[0]
+        if matrix.shape[1] != n or matrix.min() < 0:
+            raise ValueError(
+                f"weights must be a square matrix without negative values; got shape {matrix.shape}."
+            )
+        matrix = scipy.sparse.triu(matrix + matrix.T, k=1, format="csr")
+        if matrix.nnz == 0:
+            raise ValueError("weights has no positive value off its diagonal.")
+        self = cls.__new__(cls)
+        chosen = resolve_device(device, n, device_of(weights))
+        self.graph = Graph.from_scipy((matrix + matrix.T) * (n / (2 * matrix.sum())), chosen)
+        self.order = torch.arange(n, device=chosen)
+        return self
+
+    @property
+    def n_rows(self) -> int:
+        return self.graph.n_rows
+
+    def joint(self) -> scipy.sparse.csr_array:
+        """The symmetric (n, n) P, which sums to 1."""
+        rank = inverse_permutation(self.order).cpu().numpy()
+        return (self.graph.to_scipy()[rank][:, rank] / self.n_rows).sorted_indices()
+
+    def conditional(self, X: Any = None) -> scipy.sparse.csr_array:
+        """p(j|i), each row summing to 1: among the data's own rows, or from the new rows X to them."""
+        if self.index is None or self.space is None:
+            raise ValueError("Affinities made from a graph have only a joint P.")
+        with computing(self.n_jobs):
+            if X is None:
+                found = self.index.own_neighbors(self.n_neighbors)
+            else:
+                found = self.index.query(self.space.transform(X), self.n_neighbors)
+            indices, p = self._calibrated(found)
+        matrix = Graph.from_rows(indices.clamp(min=0), p).to_scipy(self.n_rows)
+        matrix.eliminate_zeros()
+        return matrix.sorted_indices()
+
+    def _calibrated(self, found: Neighbors) -> tuple[Tensor, Tensor]:
+        return found.indices, conditional_probabilities(found.distances, self.perplexity)

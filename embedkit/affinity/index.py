@@ -1,0 +1,121 @@
+"""Neighbour indexes for every metric, behind one interface."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from embedkit.affinity.cells import CellSearch
+from embedkit.affinity.pairwise import PairwiseIndex
+from embedkit.affinity.scan import Neighbors
+from embedkit.core.device import CPU
+from embedkit.core.preprocess import bounded, dense, robust_frame, unit_for
+from embedkit.core.threads import parallel_map, slices
+from embedkit.core.validation import Matrix
+
+_ANGULAR = ("cosine", "correlation")
+_SQUARED = ("sqeuclidean", *_ANGULAR)  # these are squared Euclidean distances between suitable points
+_ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "euclidean"}
+
+
+@dataclass
+class DenseIndex:
+    """Serves every metric that is Euclidean distance between centred or normalised rows.
+
+    Distances are in multiples of `unit`, which is 1 unless the data's scale is too extreme for float32.
+    """
+
+    metric: str
+    centre: np.ndarray
+    unit: float
+    search: CellSearch
+
+    @classmethod
+    def build(cls, features: np.ndarray, metric: str, device: torch.device, exact: bool) -> "DenseIndex":
+        centre, reach = robust_frame(features)
+        unit = 1.0 if metric in _ANGULAR else unit_for(reach)
+        points = _embed(features, metric, centre, unit).to(device)
+        return cls(metric, centre, unit, CellSearch.build(points, exact=exact))
+
+    @property
+    def points(self) -> Tensor:
+        """The reference rows as the search sees them."""
+        return self.search.cells.points
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.points)
+
+    @property
+    def order(self) -> Tensor | None:
+        """An order of the rows that keeps neighbours close, if the index knows one."""
+        return self.search.cells.order if self.search.centres else None
+
+    def query(self, features: Matrix, k: int) -> Neighbors:
+        """The k nearest reference rows to each new row."""
+        queries = _embed(features, self.metric, self.centre, self.unit).to(self.points.device)
+        return self._in_metric(self.search.query(queries, k))
+
+    def own_neighbors(self, k: int, rows: Tensor | None = None) -> Neighbors:
+        """The k nearest other rows to every reference row, or to those in `rows`."""
+        if rows is not None:
+            rows = rows.to(self.points.device)
+            return self._in_metric(self.search.query(self.points[rows], k, rows))
+        found = self.search.query(self.points, k, torch.arange(self.n_rows, device=self.points.device))
+        self.search.cells.release()
+        return self._in_metric(found)
+
+    def _in_metric(self, found: Neighbors) -> Neighbors:
+        if self.metric not in _SQUARED:
+            found.distances.sqrt_()
+        return found
+
+
+def _embed(features: Matrix, metric: str, centre: np.ndarray, unit: float) -> Tensor:
+    n, d = features.shape
+    points = np.empty((n, d + (metric in _ANGULAR)), np.float32)
+
+    def fill(rows: slice) -> None:
+        block = dense(features[rows])
+        if metric in _ANGULAR:
+            points[rows] = _on_sphere(np.array(block, np.float64, order="C"), metric)
+        else:
+            block = block - centre
+            points[rows] = bounded(block if unit == 1 else block / unit)
+
+    parallel_map(fill, slices(n, (1 << 16) // d))
+    return torch.from_numpy(points)
+
+
+def _on_sphere(block: np.ndarray, metric: str) -> np.ndarray:
+    """Rows of length 1/√2. One without a direction gets an axis of its own, at distance 1 from all others."""
+    block /= np.maximum(np.abs(block).max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+    if metric == "correlation":
+        block -= block.mean(axis=1, keepdims=True)
+    block = np.column_stack([block, ~block.any(axis=1)])
+    return block / np.sqrt(2 * np.square(block).sum(axis=1, keepdims=True))
+
+
+NeighborIndex = DenseIndex | PairwiseIndex
+
+
+def build_index(
+    features: Matrix,
+    metric: Any = "euclidean",
+    metric_params: dict[str, Any] | None = None,
+    device: torch.device = CPU,
+    *,
+    exact: bool = False,
+) -> NeighborIndex:
+    """The quickest index that serves `metric` on these checked rows. `exact` forbids approximation."""
+    if not (metric_params is None or isinstance(metric_params, dict)):
+        raise ValueError(f"metric_params must be a dict or None; got {metric_params!r}.")
+    params = dict(metric_params or {})
+    if isinstance(metric, str) and (not params or (metric == "minkowski" and params == {"p": 2})):
+        metric, params = _ALIASES.get(metric, metric), {}
+        if metric in ("euclidean", *_SQUARED) and not scipy.sparse.issparse(features):
+            return DenseIndex.build(features, metric, device, exact)
+    return PairwiseIndex.build(features, metric, params, device, exact)

@@ -1,0 +1,169 @@
+"""Neighbours from blocks of distances: precomputed matrices, sparse rows and general metrics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from embedkit.affinity.graph_search import graph_neighbors
+from embedkit.affinity.scan import Neighbors
+from embedkit.affinity.sparse import SPARSE_METRICS, SparseRows
+from embedkit.core.preprocess import dense, robust_frame, sample_rows, unit_for
+from embedkit.core.threads import parallel_map, slices
+from embedkit.core.validation import Matrix, check_choice
+
+_BOOLEAN_METRICS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+METRICS = (
+    *("euclidean", "l2", "sqeuclidean", "nan_euclidean", "cosine", "correlation", "precomputed"),
+    *("manhattan", "cityblock", "l1", "chebyshev", "minkowski", "seuclidean", "mahalanobis"),
+    *("braycurtis", "canberra", "hamming", "matching", "haversine", *_BOOLEAN_METRICS),
+)
+_SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "matching": "hamming", "l2": "euclidean"}
+_BLOCK_ELEMENTS = 1 << 19
+_MOST_EXACT_WORK = 5e10  # operations; pynndescent spends about as long on compiling itself
+_FARTHEST = 1e18
+
+
+@dataclass
+class PairwiseIndex:
+    """Compares each query with every reference row. Only a large reference's own neighbours are approximate.
+
+    Distances are in multiples of `unit`, which is 1 unless their scale is too extreme for float32.
+    """
+
+    metric: Any
+    params: dict[str, Any]
+    reference: Matrix  # for "precomputed", the distances; None after `forget_distances`
+    n_rows: int
+    device: torch.device
+    exact: bool
+    unit: float = 1.0
+
+    order = None
+
+    @classmethod
+    def build(
+        cls, features: Matrix, metric: Any, params: dict[str, Any], device: torch.device, exact: bool
+    ) -> "PairwiseIndex":
+        if not callable(metric):
+            check_choice("metric", metric, METRICS)
+        n = features.shape[0]
+        if metric == "precomputed":
+            if features.shape[1] != n:
+                raise ValueError(
+                    f"Precomputed distances must form a square matrix; got shape {features.shape}."
+                )
+            magnitude = robust_frame(features)[1]
+            return cls(metric, {}, features, n, device, exact, unit_for(magnitude))
+        if metric == "seuclidean" and "V" not in params:
+            variance = np.var(dense(features), axis=0, ddof=1, dtype=np.float64)
+            params["V"] = np.where(variance > 0, variance, 1)
+        if metric == "mahalanobis" and "VI" not in params:
+            params["VI"] = np.linalg.pinv(np.atleast_2d(np.cov(dense(features).T)), hermitian=True)
+        index = cls(metric, params, features.astype(np.float64), n, device, exact)
+        sample = index._distances(features[sample_rows(n, 3)])
+        if (sample > 0).any():
+            index.unit = unit_for(np.quantile(sample[sample > 0], 0.5, method="lower"))
+        return index
+
+    def forget_distances(self) -> None:
+        """Let go of a precomputed matrix, which is the caller's and which queries do not need."""
+        if self.metric == "precomputed":
+            self.reference = None
+
+    def query(self, features: Matrix, k: int) -> Neighbors:
+        """The k nearest reference rows to each new row; for "precomputed", a row holds its distances to them."""
+        return self._nearest(features, k, None)
+
+    def own_neighbors(self, k: int, rows: Tensor | None = None) -> Neighbors:
+        """The k nearest other rows to every reference row, or to those in `rows`."""
+        if rows is not None:
+            chosen = rows.cpu().numpy()
+            return self._nearest(self.reference[chosen], k, chosen)
+        if not self.exact and self._exact_work() > _MOST_EXACT_WORK and (found := graph_neighbors(self, k)):
+            return found
+        return self._nearest(self.reference, k, np.arange(self.n_rows))
+
+    def _exact_work(self) -> float:
+        if self.metric == "precomputed" or callable(self.metric):
+            return 0
+        if self._sparse_rows:
+            return self._sparse_rows.work()
+        return float(self.n_rows) ** 2 * (self.reference.shape[1] + 5)
+
+    @cached_property
+    def _sparse_rows(self) -> SparseRows | None:
+        suits = scipy.sparse.issparse(self.reference) and self.metric in SPARSE_METRICS and not self.params
+        return SparseRows(self.reference, self.metric) if suits else None
+
+    def _nearest(self, features: Matrix, k: int, skip: np.ndarray | None) -> Neighbors:
+        m, stored_only = features.shape[0], self.metric == "precomputed" and scipy.sparse.issparse(features)
+        indices, distances = np.full((m, k), -1, np.int32), np.full((m, k), np.inf, np.float32)
+        width = int(np.diff(features.indptr).max(initial=1)) if stored_only else self.n_rows
+
+        def fill(rows: slice) -> None:
+            if stored_only:
+                block, columns = _stored_entries(features[rows])
+            else:
+                block, columns = self._distances(features[rows]), np.arange(self.n_rows)
+            if not (block >= 0).all():
+                row, position = np.argwhere(~(block >= 0))[0]
+                raise ValueError(
+                    f"Negative values in data: distances must be numbers of at least 0, but row "
+                    f"{rows.start + row} has {block[row, position]:g} under metric={self.metric!r}."
+                )
+            # A key is a distance's bits above a row number, so that ties go to the lower row.
+            scaled = np.minimum(block / self.unit, _FARTHEST, dtype=np.float64).astype(np.float32)
+            scaled[(columns < 0) | (columns == (-1 if skip is None else skip[rows, None]))] = np.inf
+            keys = np.empty(block.shape, np.int64)
+            halves = keys.view(np.int32)
+            halves[:, 0::2], halves[:, 1::2] = columns, np.abs(scaled).view(np.int32)
+            count = min(k, keys.shape[1])
+            keys.partition(count - 1)
+            halves = np.sort(keys[:, :count]).view(np.int32)
+            distances[rows, :count] = halves[:, 1::2].view(np.float32)
+            indices[rows, :count] = np.where(np.isinf(distances[rows, :count]), -1, halves[:, 0::2])
+
+        parallel_map(fill, slices(m, max(8, _BLOCK_ELEMENTS // width)))
+        if stored_only and (lonely := np.flatnonzero(indices[:, 0] < 0)).size:
+            raise ValueError(
+                f"Row {lonely[0]} of the sparse distances stores no neighbour; each row needs some."
+            )
+        return Neighbors(
+            torch.from_numpy(indices).to(self.device), torch.from_numpy(distances).to(self.device)
+        )
+
+    def _distances(self, features: Matrix) -> np.ndarray:
+        if self.metric == "precomputed":
+            return np.asarray(features)
+        if self._sparse_rows:
+            return self._sparse_rows.distances(scipy.sparse.csr_array(features, dtype=np.float64))
+        queries = dense(features).astype(np.float64)
+        parts = slices(self.n_rows, 8 * _BLOCK_ELEMENTS // queries.shape[1])
+        return np.hstack([self._between(queries, dense(self.reference[part])) for part in parts])
+
+    def _between(self, queries: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        from scipy.spatial.distance import cdist
+
+        if self.metric == "haversine":
+            from sklearn.metrics.pairwise import haversine_distances
+
+            return np.asarray(haversine_distances(queries, reference))
+        if self.metric in _BOOLEAN_METRICS:
+            queries, reference = queries != 0, reference != 0
+        block = cdist(queries, reference, _SCIPY_NAMES.get(self.metric, self.metric), **self.params)
+        # Ratio metrics give 0/0 between two empty rows, which are equal.
+        return block if callable(self.metric) else np.nan_to_num(block, copy=False, nan=0.0)
+
+
+def _stored_entries(graph: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's stored values and their columns, padded with column -1."""
+    counts = np.diff(graph.indptr)
+    stored = np.arange(counts.max(initial=1)) < counts[:, None]
+    values, columns = np.zeros(stored.shape), np.full(stored.shape, -1)
+    values[stored], columns[stored] = graph.data, graph.indices
+    return values, columns

@@ -1,0 +1,75 @@
+"""Exact distances between sparse rows, at a cost that follows the columns they share."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from embedkit.core.kernels import kernel
+from embedkit.core.preprocess import robust_frame, unit_for
+
+SPARSE_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation")
+_ROUNDING = 1e-14
+
+
+class SparseRows:
+    """Reference rows stored by column, so that a query meets only the rows that it overlaps."""
+
+    def __init__(self, reference: scipy.sparse.csr_array, metric: str) -> None:
+        self.metric = metric
+        self.unit = unit_for(robust_frame(reference)[1])
+        scaled = reference / self.unit
+        self.by_column = scaled.tocsc()
+        self.means, self.norms = self._moments(scaled)
+
+    def work(self) -> float:
+        """Operations for all distances within the reference."""
+        return float(
+            np.square(np.diff(self.by_column.indptr), dtype=np.float64).sum() + 5 * len(self.norms) ** 2
+        )
+
+    def _moments(self, rows: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """What centring takes off a product, as a factor per row, and each row's squared length after it."""
+        means = rows.sum(axis=1) * (self.metric == "correlation") / np.sqrt(rows.shape[1])
+        squares = rows.multiply(rows).sum(axis=1)
+        norms = squares - means**2
+        return means, np.where(norms > _ROUNDING * squares, norms, 0)
+
+    def distances(self, queries: scipy.sparse.csr_array) -> np.ndarray:
+        queries = queries / self.unit
+        block = np.zeros((queries.shape[0], len(self.norms)))
+        parts = [part for m in (queries, self.by_column) for part in (m.indptr, m.indices, m.data)]
+        angular = self.metric in ("cosine", "correlation")
+        _fill_distances(*parts, *self._moments(queries), self.means, self.norms, angular, block)
+        if self.metric == "euclidean":
+            np.sqrt(block, out=block)
+        if not angular and self.unit != 1:
+            block *= self.unit ** (1 if self.metric == "euclidean" else 2)
+        return block
+
+
+@kernel
+def _fill_distances(
+    starts: Any, columns: Any, values: Any, column_starts: Any, rows: Any, entries: Any,
+    query_means: Any, query_norms: Any, means: Any, norms: Any, angular: bool, block: Any,
+) -> None:  # fmt: skip
+    for q in range(len(block)):
+        products, mean, norm = block[q], query_means[q], query_norms[q]
+        for position in range(starts[q], starts[q + 1]):
+            column, value = columns[position], values[position]
+            for entry in range(np.uint64(column_starts[column]), np.uint64(column_starts[column + 1])):
+                products[np.uint64(rows[entry])] += value * entries[entry]
+        # What is left of an equal row's distance is rounding, and becomes zero.
+        if angular:
+            for j in range(len(products)):
+                both = norm * norms[j]
+                gap = (
+                    1 - (products[j] - mean * means[j]) / np.sqrt(both)
+                    if both > 0
+                    else 1.0 * (norm != norms[j])
+                )
+                products[j] = gap if gap > _ROUNDING else 0.0
+        else:
+            for j in range(len(products)):
+                gap = norm + norms[j] - 2 * products[j]
+                products[j] = gap if gap > _ROUNDING * norm else 0.0

@@ -1,0 +1,75 @@
+"""Which device does the work, and whether a job fits in its memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+
+from embedkit.core.threads import thread_budget
+
+DeviceLike = str | torch.device | None
+
+CPU = torch.device("cpu")
+
+_FEWEST_ROWS_FOR_A_GPU = 20_000  # below this, starting CUDA takes longer than the whole fit on a CPU
+
+
+def resolve_device(device: DeviceLike, n_rows: int, given: torch.device | None = None) -> torch.device:
+    """The device for a job of `n_rows` rows, whose input lies on `given` if it is a tensor."""
+    if device is None or device == "auto":
+        if given is not None and given.type == "cuda":
+            return given
+        device = "cuda" if n_rows >= _FEWEST_ROWS_FOR_A_GPU and torch.cuda.is_available() else "cpu"
+    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}.")
+    chosen = torch.device(device)
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        reason = f"torch finds {torch.cuda.device_count()} CUDA devices"
+        if not torch.backends.cuda.is_built():
+            reason = "this build of torch has no CUDA support"
+        raise ValueError(f"device={str(device)!r} is not available: {reason}. Use device='cpu' or 'auto'.")
+    return chosen
+
+
+@contextmanager
+def computing(n_jobs: int | None = None) -> Iterator[None]:
+    """The setting of every public call: a thread budget, and a plain error when the GPU is full."""
+    try:
+        with thread_budget(n_jobs):
+            yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(
+            "The GPU ran out of memory. Free some, lower the perplexity, map a sample and place the rest, "
+            "or use device='cpu'."
+        ) from error
+
+
+@cache
+def _memory_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    limits = [psutil.virtual_memory().total]
+    if psutil.LINUX:
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        container = Path("/sys/fs/cgroup/memory.max")
+        if container.exists() and (text := container.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def require_memory(n_bytes: float, device: torch.device, job: str, remedy: str) -> None:
+    """Refuse a job that cannot fit, before it allocates anything."""
+    available = _memory_bytes(device)
+    if n_bytes > available:
+        raise MemoryError(
+            f"{job} needs about {n_bytes / 1e9:,.1f} GB of memory, but the limit on {device} is "
+            f"{available / 1e9:,.1f} GB. {remedy}"
+        )
+
+
+def chunk_elements(device: torch.device) -> int:
+    """How many elements a temporary tensor may have. A CPU is quickest when it stays in the cache."""
+    return _memory_bytes(device) // 256 if device.type == "cuda" else 1 << 20

@@ -1,0 +1,338 @@
+"""A small vocabulary of vector operations for Numba kernels.
+
+A `Lanes` value holds one or more vectors of eight float32: one vector for eight numbers, or one per axis for
+eight points. Arithmetic broadcasts between them and with scalars. LLVM maps the operations to the machine's
+own instructions. Arrays must be C-ordered, offsets count elements from the array's start, and nothing is
+bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from embedkit.core.kernels import inlined
+
+LANES = 8
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+
+
+class Lanes(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(name=f"Lanes({count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.ArrayType(_FLOATS, lanes.count))
+
+
+class _Emitter:
+    """LLVM's instruction builder with the idioms that the operations share."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.ir = context, builder
+
+    def unpack(self, kind: Any, value: Any) -> Any:
+        """Lanes become a list of vectors, arrays a pointer, and integers 64 bits wide."""
+        if isinstance(kind, Lanes):
+            return [self.ir.extract_value(value, position) for position in range(kind.count)]
+        if isinstance(kind, types.Array):
+            if kind.layout != "C":
+                raise TypeError("Vector operations need C-ordered arrays.")
+            return self.context.make_array(kind)(self.context, self.ir, value).data
+        if isinstance(kind, types.Number):
+            target = types.int64 if isinstance(kind, types.Integer) else types.float32
+            return self.context.cast(self.ir, value, kind, target)
+        return range(len(kind))
+
+    def vectors(self, value: Any) -> list[Any]:
+        if isinstance(value, list):
+            return value
+        return [self.splat(value if value.type == _FLOAT else self.ir.sitofp(value, _FLOAT))]
+
+    def shuffle(self, first: Any, second: Any, picks: Any) -> Any:
+        return self.ir.shuffle_vector(first, second, ir.VectorType(_INT, len(picks))(list(picks)))
+
+    def splat(self, scalar: Any) -> Any:
+        empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+        return self.shuffle(self.ir.insert_element(empty, scalar, _INT(0)), empty, [0] * LANES)
+
+    def at(self, data: Any, offset: Any, width: int = LANES) -> Any:
+        kind = ir.VectorType(data.type.pointee, width)
+        return self.ir.bitcast(self.ir.gep(data, [offset]), kind.as_pointer())
+
+    def load(self, data: Any, offset: Any, width: int = LANES) -> Any:
+        return self.ir.load(self.at(data, offset, width), align=4)
+
+    def step(self, offset: Any, stride: Any, times: int) -> Any:
+        return self.ir.add(offset, self.ir.mul(stride, stride.type(times)))
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, kind, name), arguments)
+
+    def first(self, count: Any) -> Any:
+        return self.ir.icmp_signed("<", _INTS(list(range(LANES))), self.splat(self.ir.trunc(count, _INT)))
+
+    def bits(self, mask: Any) -> Any:
+        return self.ir.zext(self.ir.bitcast(mask, ir.IntType(LANES)), ir.IntType(64))
+
+    def across(self, vector: Any, combine: Callable[..., Any]) -> Any:
+        for half in (4, 2, 1):
+            low, high = (self.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
+            vector = combine(low, high)
+        return self.ir.extract_element(vector, _INT(0))
+
+
+def _operation(result: Any, emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Any]:
+    """The signature and code generator of an intrinsic whose body is `emit(emitter, *arguments)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter = _Emitter(context, builder)
+        value = emit(emitter, *map(emitter.unpack, signature.args, values))
+        if result is types.none:
+            return context.get_dummy_value()
+        return cgutils.pack_array(builder, value) if isinstance(result, Lanes) else value
+
+    return result(*kinds), generate
+
+
+def _elementwise(combine: Callable[..., Any], *functions: Any) -> None:
+    """Make `functions` of two arguments work on Lanes, by `combine(builder, left, right)` on each vector."""
+
+    def result(left: Any, right: Any) -> Lanes | None:
+        counts = [kind.count for kind in (left, right) if isinstance(kind, Lanes)]
+        return Lanes(max(counts)) if counts else None
+
+    def emit(e: _Emitter, left: Any, right: Any) -> list[Any]:
+        left, right = e.vectors(left), e.vectors(right)
+        count = max(len(left), len(right))
+        return [combine(e.ir, left[i % len(left)], right[i % len(right)]) for i in range(count)]
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _, generate = _operation(signature.return_type, emit, *signature.args)
+        return generate(context, builder, signature, values)
+
+    for function in functions:
+        type_callable(function)(lambda _: result)
+        for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+            lower_builtin(function, *kinds)(lower)
+
+
+_elementwise(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_elementwise(ir.IRBuilder.fsub, operator.sub, operator.isub)
+_elementwise(ir.IRBuilder.fmul, operator.mul, operator.imul)
+_elementwise(ir.IRBuilder.fdiv, operator.truediv)
+_elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), min)
+_elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), max)
+
+
+@intrinsic
+def splat(_: Any, number: Any) -> Any:
+    """One number in every lane."""
+    return _operation(Lanes(1), _Emitter.vectors, number)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """Eight consecutive numbers."""
+    return _operation(Lanes(1), lambda e, data, start: [e.load(data, start)], array, offset)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Write eight consecutive numbers."""
+
+    def emit(e: _Emitter, data: Any, start: Any, vectors: Any) -> None:
+        e.ir.store(vectors[0], e.at(data, start), align=4)
+
+    return _operation(types.none, emit, array, offset, lanes)
+
+
+@intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Up to eight consecutive numbers, then zeros. Memory past the first `count` is not touched."""
+
+    def emit(e: _Emitter, data: Any, start: Any, n: Any) -> Any:
+        arguments = e.at(data, start), _INT(4), e.first(n), _FLOATS(None)
+        return [e.call("llvm.masked.load.v8f32.p0", _FLOATS, *arguments)]
+
+    return _operation(Lanes(1), emit, array, offset, count)
+
+
+@intrinsic
+def keep_first(_: Any, lanes: Any, count: Any) -> Any:
+    """Zero every lane from the `count`-th on."""
+
+    def emit(e: _Emitter, vectors: Any, n: Any) -> Any:
+        return [e.ir.select(e.first(n), vector, _FLOATS(None)) for vector in vectors]
+
+    return _operation(lanes, emit, lanes, count)
+
+
+@intrinsic
+def splat_point(_: Any, points: Any, row: Any, axes: Any) -> Any:
+    """One row of an (n, len(axes)) array in every lane."""
+
+    def emit(e: _Emitter, data: Any, i: Any, axes: range) -> Any:
+        return [e.splat(e.ir.load(e.ir.gep(data, [e.step(i.type(axis), i, len(axes))]))) for axis in axes]
+
+    return _operation(Lanes(len(axes)), emit, points, row, axes)
+
+
+@intrinsic
+def load_points(_: Any, planes: Any, offset: Any, stride: Any, axes: Any) -> Any:
+    """Eight consecutive points from an array that holds each axis `stride` elements after the last."""
+
+    def emit(e: _Emitter, data: Any, start: Any, stride: Any, axes: range) -> Any:
+        return [e.load(data, e.step(start, stride, axis)) for axis in axes]
+
+    return _operation(Lanes(len(axes)), emit, planes, offset, stride, axes)
+
+
+@intrinsic
+def gather_points(_: Any, points: Any, rows: Any, offset: Any, axes: Any) -> Any:
+    """The rows of an (n, len(axes)) array that eight consecutive entries of `rows` name."""
+
+    def emit(e: _Emitter, data: Any, rows: Any, start: Any, axes: range) -> Any:
+        # Whole points are loaded and then transposed: gather instructions are slower on most processors.
+        parts = []
+        for lane in range(LANES):
+            row = e.ir.zext(e.ir.load(e.ir.gep(rows, [e.ir.add(start, start.type(lane))])), start.type)
+            parts.append(e.load(data, e.ir.mul(row, row.type(len(axes))), len(axes)))
+        while len(parts) > 2:
+            both = range(2 * parts[0].type.count)
+            parts = [e.shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return [e.shuffle(parts[0], parts[1], range(axis, LANES * len(axes), len(axes))) for axis in axes]
+
+    return _operation(Lanes(len(axes)), emit, points, rows, offset, axes)
+
+
+@intrinsic
+def load_pair(_: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """Four consecutive numbers, and the four that lie `stride` elements later."""
+
+    def emit(e: _Emitter, data: Any, start: Any, stride: Any) -> Any:
+        return [e.shuffle(e.load(data, start, 4), e.load(data, e.ir.add(start, stride), 4), range(LANES))]
+
+    return _operation(Lanes(1), emit, array, offset, stride)
+
+
+@intrinsic
+def add_to_pair(_: Any, array: Any, offset: Any, stride: Any, lanes: Any) -> Any:
+    """Add to the numbers that `load_pair` reads."""
+
+    def emit(e: _Emitter, data: Any, start: Any, stride: Any, vectors: Any) -> None:
+        for half in range(2):
+            target = e.at(data, e.step(start, stride, half), 4)
+            part = e.shuffle(vectors[0], vectors[0], range(4 * half, 4 * half + 4))
+            e.ir.store(e.ir.fadd(e.ir.load(target, align=4), part), target, align=4)
+
+    return _operation(types.none, emit, array, offset, stride, lanes)
+
+
+@intrinsic
+def squared_norm(_: Any, points: Any) -> Any:
+    """The squared length of each of eight points."""
+
+    def emit(e: _Emitter, vectors: Any) -> Any:
+        return [reduce(e.ir.fadd, [e.ir.fmul(vector, vector) for vector in vectors])]
+
+    return _operation(Lanes(1), emit, points)
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of eight numbers."""
+    return _operation(types.float32, lambda e, vectors: e.across(vectors[0], e.ir.fadd), lanes)
+
+
+@intrinsic
+def add_total_to_row(_: Any, points: Any, row: Any, lanes: Any) -> Any:
+    """Add the sum of eight points to one row of an (n, axes) array."""
+
+    def emit(e: _Emitter, data: Any, i: Any, vectors: Any) -> None:
+        for axis, vector in enumerate(vectors):
+            target = e.ir.gep(data, [e.step(i.type(axis), i, len(vectors))])
+            e.ir.store(e.ir.fadd(e.ir.load(target), e.across(vector, e.ir.fadd)), target)
+
+    return _operation(types.none, emit, points, row, lanes)
+
+
+@intrinsic
+def at_most(_: Any, lanes: Any, limit: Any) -> Any:
+    """An integer with one bit per lane, set where the lane is at most `limit`."""
+
+    def emit(e: _Emitter, vectors: Any, limit: Any) -> Any:
+        return e.bits(e.ir.fcmp_ordered("<=", vectors[0], e.splat(limit)))
+
+    return _operation(types.int64, emit, lanes, limit)
+
+
+@intrinsic
+def equal_to(_: Any, integers: Any, offset: Any, value: Any) -> Any:
+    """An integer with one bit for each of eight consecutive int32, set where it equals `value`."""
+
+    def emit(e: _Emitter, data: Any, start: Any, value: Any) -> Any:
+        return e.bits(e.ir.icmp_signed("==", e.load(data, start), e.splat(e.ir.trunc(value, _INT))))
+
+    return _operation(types.int64, emit, integers, offset, value)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+    return _operation(types.int64, lambda e, value: e.ir.cttz(value, ir.IntType(1)(1)), bits)
+
+
+@intrinsic
+def _nearest_integer(_: Any, lanes: Any) -> Any:
+    return _operation(Lanes(1), lambda e, vectors: [e.call("llvm.rint.v8f32", _FLOATS, vectors[0])], lanes)
+
+
+@intrinsic
+def _power_of_two(_: Any, integers: Any) -> Any:
+    def emit(e: _Emitter, vectors: Any) -> Any:
+        biased = e.ir.add(e.ir.fptosi(vectors[0], _INTS), _INTS([127] * LANES))
+        return [e.ir.bitcast(e.ir.shl(biased, _INTS([23] * LANES)), _FLOATS)]
+
+    return _operation(Lanes(1), emit, integers)
+
+
+@intrinsic
+def _exponent(_: Any, lanes: Any) -> Any:
+    def emit(e: _Emitter, vectors: Any) -> Any:
+        biased = e.ir.lshr(e.ir.bitcast(vectors[0], _INTS), _INTS([23] * LANES))
+        return [e.ir.sitofp(e.ir.sub(biased, _INTS([127] * LANES)), _FLOATS)]
+
+    return _operation(Lanes(1), emit, lanes)
+
+
+@inlined
+def exp2(x: Any) -> Any:
+    """2 ** x to float32 accuracy, for x below 127. It is never below 2 ** -80: subnormals are slow."""
+    x = max(x, -80.0)
+    whole = _nearest_integer(x)
+    t = (x - whole) * 0.6931471805599453
+    series = 1.0 + t * (1.0 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
+    return series * _power_of_two(whole)
+
+
+@inlined
+def log2(x: Any) -> Any:
+    """The base-2 logarithm of positive, normal numbers, to float32 accuracy."""
+    whole = _exponent(x * 1.4142135623730951)
+    mantissa = x * _power_of_two(0.0 - whole)
+    t = (mantissa - 1.0) / (mantissa + 1.0)
+    u = t * t
+    return whole + t * 2.8853900817779268 * (1.0 + u * (1 / 3 + u * (1 / 5 + u * (1 / 7))))

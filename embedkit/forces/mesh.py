@@ -1,0 +1,186 @@
+"""Repulsion from the potential φ = Σ w on a grid: the force is −½ of its gradient.
+
+Convolving by FFT needs the grid padded to twice its size on every axis. On a large grid the kernel is
+therefore split. Its smooth far part goes to a coarse grid, and what is left ends at a short radius, so the
+fine grid needs hardly any padding.
+"""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+from math import ceil, log2, pi, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.forces.splines import sample, spread
+from embedkit.forces.student import Forces
+
+_REACH = 3  # the near part's radius, in coarse spacings
+_FEWEST_NODES = 24  # across a small map, whose forces are differences between nearly equal potentials
+
+
+class Layout(NamedTuple):
+    """The sizes of a mesh, which the host must know."""
+
+    shape: tuple[int, ...]
+    ratio: int  # fine nodes per coarse node; 1 when there is no coarse grid
+
+    @classmethod
+    def covering(cls, cells: list[float]) -> "Layout":
+        """The cheapest layout for a box that is this many spacings long on each axis."""
+        options = [cls(tuple(_fft_size(2 * (ceil(count) + 4)) // 2 for count in cells), 1)]
+        for ratio in (4, 8):
+            shape = (_fft_size(ceil(count) + 4 + _REACH * ratio, ratio) - _REACH * ratio for count in cells)
+            options.append(cls(tuple(shape), ratio))
+        return min(options, key=Layout.cost)
+
+    def padded(self) -> list[tuple[int, ...]]:
+        """The sizes of the transforms, fine grid first."""
+        if self.ratio == 1:
+            return [tuple(2 * size for size in self.shape)]
+        fine = tuple(size + _REACH * self.ratio for size in self.shape)
+        return [fine, tuple(_fft_size(2 * (size // self.ratio + 3)) for size in self.shape)]
+
+    def cost(self) -> int:
+        """In nodes to transform, with each transform's fixed overhead counted as nodes too."""
+        return sum(prod(sizes) + 20_000 for sizes in self.padded())
+
+
+@cache
+def _fft_size(least: int, multiple: int = 2) -> int:
+    """Sizes about 12% apart that transform quickly. Few distinct sizes mean few kernels to transform."""
+    sizes = (base << shift for shift in range(1, 62) for base in (8, 9, 10, 12, 14))
+    return next(size for size in sizes if size >= least and size % multiple == 0)
+
+
+@dataclass
+class Field:
+    """The potential of a set of sources, valid from `origin` to `origin + (shape − 3) · spacing`."""
+
+    origin: Tensor
+    spacing: Any  # a float, or a tensor that the host never has to read
+    grid: Tensor  # spline coefficients of φ − offset
+    offset: Any
+
+    def at(self, queries: Tensor) -> Forces:
+        values, gradients = sample(as_plane(queries), self.origin, self.spacing, self.grid)
+        return Forces(gradients[:, : queries.shape[1]].mul_(-0.5), values.add_(self.offset))
+
+
+class Mesh:
+    """Computes potentials, and keeps the kernel's spectra for as long as the grid stays the same."""
+
+    def __init__(self, spacing: float, dof: float = 1.0) -> None:
+        self.widest_spacing = spacing * min(1.0, dof**0.5)  # a heavy tail comes with a narrow core
+        self.dof = dof
+        self._kept: tuple[Any, list[Tensor], Any] = (None, [], 0.0)
+
+    def plan(self, extent: list[float]) -> tuple[Layout, float]:
+        """A layout and a spacing for a box with sides of these lengths."""
+        fitting = max(*extent, 1e-12) / _FEWEST_NODES
+        spacing = min(self.widest_spacing, 2.0 ** ceil(log2(fitting)))
+        return Layout.covering([side / spacing for side in extent]), spacing
+
+    def field(self, sources: Tensor, margin: float = 0.0) -> Field:
+        """The potential over the sources' bounding box, widened by `margin` on every side."""
+        low, high = bounding_box(as_plane(sources))
+        return self.field_on(sources, low - margin, *self.plan((high - low + 2 * margin).tolist()))
+
+    def field_on(self, sources: Tensor, origin: Tensor, layout: Layout, spacing: Any) -> Field:
+        charges = spread(as_plane(sources), origin, spacing, layout.shape)
+        key = None if isinstance(spacing, Tensor) else (layout, spacing)
+        kept = self._kept
+        if key is None or key != kept[0]:
+            kept = self._kept = (key, *_spectra(layout, spacing, self.dof, charges))
+        _, spectra, floor = kept
+        padded = layout.padded()
+        grid = _convolve(charges, spectra[0], padded[0])
+        if layout.ratio > 1:
+            stencil = _refinement(layout.ratio, charges.dtype, charges.device)
+            grid = _refine(_convolve(_coarsen(charges, stencil), spectra[1], padded[1]), stencil).add_(grid)
+        return Field(origin, spacing, grid.contiguous(), floor * len(sources))
+
+
+def as_plane(points: Tensor) -> Tensor:
+    """One-dimensional maps are handled as a line in the plane."""
+    return torch.nn.functional.pad(points, (0, 1)) if points.shape[1] == 1 else points
+
+
+def bounding_box(points: Tensor) -> tuple[Tensor, Tensor]:
+    n, d = points.shape
+    if n >= 4096:  # reducing a wide view first is many times quicker than reducing narrow columns
+        wide = points[: n - n % 64].reshape(-1, 64 * d)
+        points = torch.cat([wide.amin(dim=0).view(64, d), wide.amax(dim=0).view(64, d), points[-64:]])
+    return points.amin(dim=0), points.amax(dim=0)
+
+
+def _convolve(charges: Tensor, spectrum: Tensor, padded: tuple[int, ...]) -> Tensor:
+    transform = torch.fft.rfftn(charges, s=padded)
+    torch.view_as_real(transform).mul_(spectrum)
+    return torch.fft.irfftn(transform, s=padded)[tuple(map(slice, charges.shape))]
+
+
+def _spectra(layout: Layout, spacing: Any, dof: float, like: Tensor) -> tuple[list[Tensor], Any]:
+    """The spectra of the kernel's parts, and the constant that was taken off the kernel to keep its digits."""
+
+    def kernel(squared: Any) -> Any:
+        return (1 + squared / dof) ** -dof
+
+    def far_part(squared: Tensor) -> Tensor:
+        # Inside the radius, the kernel's Taylor series in d² about the radius: smooth, and a smooth join.
+        edge = (_REACH * layout.ratio * spacing) ** 2
+        t = (edge - squared) / (dof + edge)
+        series = 1 + dof * t * (1 + (dof + 1) / 2 * t * (1 + (dof + 2) / 3 * t))
+        return torch.where(squared < edge, kernel(edge) * series, kernel(squared))
+
+    floor = kernel((max(layout.shape) * spacing) ** 2)
+    padded = layout.padded()
+    if layout.ratio == 1:
+        return [_spectrum(lambda s: kernel(s) - floor, padded[0], spacing, like)], floor
+    near = _spectrum(lambda s: kernel(s) - far_part(s), padded[0], spacing, like)
+    return [near, _spectrum(lambda s: far_part(s) - floor, padded[1], layout.ratio * spacing, like)], floor
+
+
+def _spectrum(kernel: Any, sizes: tuple[int, ...], spacing: Any, like: Tensor) -> Tensor:
+    """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling."""
+    steps = [torch.arange(size // 2 + 1, dtype=torch.float64, device=like.device) for size in sizes]
+    values = kernel(reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps])).to(
+        like.dtype
+    )
+    # The kernel is even, so one corner of it is transformed, an axis at a time.
+    for size, step in zip(reversed(sizes), reversed(steps), strict=True):
+        spline = ((2 + torch.cos(step * (2 * pi / size))) / 3).to(like.dtype)
+        values = (torch.fft.hfft(values, n=size)[..., : len(step)] / spline**2).movedim(-1, 0)
+    for axis in range(len(sizes) - 1):
+        values = torch.cat([values, values.narrow(axis, 1, values.shape[axis] - 2).flip(axis)], dim=axis)
+    return torch.stack([values, values], dim=-1)
+
+
+@cache
+def _refinement(ratio: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """(4, ratio): a coarse B-spline as the sum of fine ones that it exactly is."""
+    taps = reduce(np.convolve, [np.ones(ratio)] * 4) / ratio**3
+    return torch.tensor(np.pad(taps, (0, 3)).reshape(4, ratio), dtype=dtype, device=device)
+
+
+def _coarsen(grid: Tensor, stencil: Tensor) -> Tensor:
+    for _ in range(grid.ndim):
+        count, rest = len(grid) // stencil.shape[1], grid.shape[1:]
+        parts = stencil @ grid.reshape(count, stencil.shape[1], -1)
+        coarse = grid.new_zeros((count + 3, parts.shape[2]))
+        for shift in range(4):
+            coarse[3 - shift : 3 - shift + count] += parts[:, shift]
+        grid = coarse.view(-1, *rest).movedim(0, -1)
+    return grid
+
+
+def _refine(grid: Tensor, stencil: Tensor) -> Tensor:
+    """The transpose of `_coarsen`."""
+    for _ in range(grid.ndim):
+        grid = grid.movedim(-1, 0)
+        count, flat = len(grid) - 3, grid.reshape(len(grid), -1)
+        windows = torch.stack([flat[3 - shift : 3 - shift + count] for shift in range(4)], dim=1)
+        grid = (stencil.T @ windows).view(-1, *grid.shape[1:])
+    return grid

@@ -1,0 +1,118 @@
+"""Repulsion within a map, by the method that was asked for or the one that is quickest just now."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.core.kernels import uses_kernels
+from embedkit.core.threads import parallel_map
+from embedkit.core.validation import check_choice
+from embedkit.forces.exact import exact_repulsion
+from embedkit.forces.mesh import Layout, Mesh, as_plane, bounding_box
+from embedkit.forces.student import Forces
+from embedkit.forces.tree import tree_repulsion
+
+METHODS = ("auto", "exact", "barnes_hut", "fft")
+
+_SPACING = 0.6
+_MOST_NODES = 1 << 25  # a few far points could ask for any grid; beyond this the tree takes over
+_ALWAYS_EXACT = 2500  # points, on a CPU
+_ALWAYS_EXACT_ON_TENSORS = 4096
+_CALLS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
+_HEADROOM = 1.25
+
+
+def check_method(method: str, n_components: int) -> str:
+    check_choice("method", method, METHODS)
+    if method in ("barnes_hut", "fft") and n_components > 3:
+        raise ValueError(
+            f"method={method!r} maps into 1 to 3 dimensions, not {n_components}. Use 'auto' or 'exact'."
+        )
+    return method
+
+
+class Repulsion:
+    """Called with a map, returns Σ w·u·Δ and Σ w over each point's others.
+
+    With `segments`, only points in the same run `segments[s]:segments[s + 1]` repel each other.
+    """
+
+    def __init__(
+        self, method: str = "auto", angle: float = 0.5, dof: float = 1.0, segments: np.ndarray | None = None
+    ) -> None:
+        self.method, self.angle, self.dof = method, angle, dof
+        self.mesh = Mesh(_SPACING, dof)
+        self._calls = 0
+        self._layout: Layout | None = None
+        self._parts = None if segments is None else self._split(np.asarray(segments, np.int64))
+
+    def _split(self, segments: np.ndarray) -> "list[tuple[slice, np.ndarray | Repulsion]]":
+        """Each large segment gets a repulsion of its own, and each run of small ones a single exact call."""
+        large = np.flatnonzero(np.diff(segments) > (np.inf if self.method == "exact" else _ALWAYS_EXACT))
+        parts: list[tuple[slice, np.ndarray | Repulsion]] = []
+        for first, last in pairwise(np.unique([0, *large, *(large + 1), len(segments) - 1])):
+            bounds = segments[first : last + 1]
+            how = Repulsion(self.method, self.angle, self.dof) if first in large else bounds - bounds[0]
+            parts.append((slice(bounds[0], bounds[-1]), how))
+        return parts
+
+    def __call__(self, points: Tensor) -> Forces:
+        vectors, sums = self._with_self(points) if self._parts is None else self._by_parts(points)
+        return Forces(vectors, sums.sub_(1))
+
+    def _by_parts(self, points: Tensor) -> Forces:
+        def run(part: tuple[slice, np.ndarray | Repulsion]) -> Forces:
+            own, how = points[part[0]], part[1]
+            return (
+                how._with_self(own)
+                if isinstance(how, Repulsion)
+                else exact_repulsion(own, own, self.dof, how)
+            )
+
+        parts = self._parts or []
+        vectors, sums = zip(*(parallel_map(run, parts) if points.is_cpu else map(run, parts)), strict=True)
+        return Forces(torch.cat(vectors), torch.cat(sums))
+
+    def _with_self(self, points: Tensor) -> Forces:
+        n, d = points.shape
+        on_kernels = uses_kernels(points)
+        method = self.method
+        if method == "auto" and (d > 3 or n <= (_ALWAYS_EXACT if on_kernels else _ALWAYS_EXACT_ON_TENSORS)):
+            method = "exact"
+        if method in ("auto", "fft"):
+            low, high = bounding_box(as_plane(points))
+            layout, spacing = (
+                self._plan((high - low).tolist()) if on_kernels else self._plan_ahead(high - low)
+            )
+            if method == "auto" and on_kernels:
+                method = self._quickest(n, d, layout)
+            if method in ("auto", "fft") and layout.cost() <= _MOST_NODES:
+                return self.mesh.field_on(points, low, layout, spacing).at(points)
+        if method == "exact":
+            return exact_repulsion(points, points, self.dof)
+        return tree_repulsion(points, points, self.angle, self.dof)
+
+    def _plan(self, extent: list[float]) -> tuple[Layout, float]:
+        if not sum(extent) < 1e15:
+            raise FloatingPointError("The map has diverged. Lower the learning_rate, or leave it at 'auto'.")
+        return self.mesh.plan(extent)
+
+    def _plan_ahead(self, extent: Tensor) -> tuple[Layout, Tensor]:
+        """Between plans the spacing follows the map's size, on the device."""
+        if self._layout is None or self._calls % _CALLS_PER_PLAN == 0:
+            self._layout, _ = self._plan([_HEADROOM * side + 10 for side in extent.tolist()])
+        self._calls += 1
+        fitting = [extent[axis] / (size - 3) for axis, size in enumerate(self._layout.shape)]
+        return self._layout, torch.stack(fitting).amax().clamp(min=1e-12).double()
+
+    def _quickest(self, n: int, d: int, layout: Layout) -> str:
+        """By estimates in nanoseconds, not by a clock: the choice must be the same on every run."""
+        pair = 0.17 if self.dof == 1 else 0.7
+        costs = {
+            "exact": pair * n * n,
+            "fft": 12 * layout.cost() + 4**d * n,
+            "barnes_hut": 5e5 + n * (100 + pair * 100 * 2**d * (0.5 / max(self.angle, 0.01)) ** d),
+        }
+        return min(costs, key=costs.__getitem__)

@@ -1,0 +1,30 @@
+"""The map's kernel w = (1 + d²/dof) ** -dof, for tensors and for vector lanes.
+
+Attraction sums p·u·Δ and repulsion w·u·Δ, where u = 1 / (1 + d²/dof). With one degree of freedom u is w.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from embedkit.core.kernels import inlined
+from embedkit.core.simd import exp2, log2
+
+
+class Forces(NamedTuple):
+    """Unnormalised sums for each query."""
+
+    vectors: Tensor  # (queries, d): Σ p·u·Δ or Σ w·u·Δ, where Δ is the query minus the other point
+    sums: Tensor  # (queries,): Σ p·u or Σ w
+
+
+def student(squared: Tensor, dof: float) -> tuple[Tensor, Tensor]:
+    """u and w at these squared distances."""
+    u = dof / (dof + squared)
+    return u, u if dof == 1 else u**dof
+
+
+@inlined
+def student_lanes(squared: Any, dof: float) -> Any:
+    u = dof / (dof + squared)
+    return u, u if dof == 1 else exp2(dof * log2(u))

@@ -1,0 +1,42 @@
+"""The standard t-SNE objective: KL(P || Q), with Q normalised over the whole map."""
+
+from math import log
+
+import torch
+from torch import Tensor
+
+from embedkit.core.graph import Graph
+from embedkit.core.threads import parallel_map
+from embedkit.forces import Forces, Repulsion, attraction, edge_cost
+from embedkit.optimize.descent import Slope, step_sizes
+
+_FEWEST_EDGES_TO_OVERLAP = 400_000
+_LEAST_Z = 1e-6
+
+
+def both_forces(points: Tensor, graph: Graph, repulsion: Repulsion) -> tuple[Forces, Forces]:
+    """Attraction and repulsion, side by side where that pays: the mesh's transforms use a single thread."""
+    tasks = [lambda: attraction(points, graph, dof=repulsion.dof), lambda: repulsion(points)]
+    if points.is_cpu and len(graph.columns) >= _FEWEST_EDGES_TO_OVERLAP:
+        push, pull = parallel_map(lambda task: task(), tasks[::-1])
+        return pull, push
+    return tasks[0](), tasks[1]()
+
+
+class Divergence:
+    """The objective for `graph`, which holds n times the joint P."""
+
+    def __init__(self, graph: Graph, repulsion: Repulsion) -> None:
+        self.graph, self.repulsion = graph, repulsion
+
+    def slope(self, points: Tensor, exaggeration: float) -> Slope:
+        pull, push = both_forces(points, self.graph, self.repulsion)
+        weight = -len(points) / push.sums.sum().clamp(min=_LEAST_Z)
+        gradient = push.vectors.mul_(weight).add_(pull.vectors, alpha=exaggeration)
+        return Slope(gradient, step_sizes(pull.sums, exaggeration))
+
+    def cost(self, points: Tensor) -> float:
+        n = len(points)
+        z = float(self.repulsion(points).sums.sum(dtype=torch.float64))
+        edges = float(edge_cost(points, self.graph, dof=self.repulsion.dof).sum(dtype=torch.float64))
+        return edges / n + log(max(z, _LEAST_Z) / n)

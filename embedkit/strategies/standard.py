@@ -1,0 +1,214 @@
+"""Standard t-SNE."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity import Affinities, Perplexity
+from embedkit.affinity.index import DenseIndex
+from embedkit.affinity.pairwise import PairwiseIndex
+from embedkit.core.device import DeviceLike, computing
+from embedkit.core.graph import inverse_permutation
+from embedkit.core.preprocess import dense
+from embedkit.core.progress import Callback, reporting
+from embedkit.core.validation import (
+    as_matrix,
+    check_choice,
+    check_integer,
+    check_number,
+    check_seed,
+    like_input,
+)
+from embedkit.forces import Repulsion, check_method
+from embedkit.optimize import (
+    Divergence,
+    EarlyStop,
+    Phase,
+    descend,
+    pca_layout,
+    random_layout,
+    resolve_schedule,
+    spectral_layout,
+)
+from embedkit.optimize.schedules import automatic_learning_rate
+from embedkit.strategies.base import MapEstimator
+
+_CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
+
+
+class TSNE(MapEstimator):
+    """t-SNE, as a drop-in for `sklearn.manifold.TSNE`.
+
+    Parameters
+    ----------
+    n_components : dimensions of the map
+    perplexity : effective number of neighbours; a list gives a multiscale mixture
+    early_exaggeration : factor on the attraction while clusters form
+    learning_rate : "auto", or a number in scikit-learn's units
+    max_iter : steps in all; None leaves the schedule its own length
+    n_iter_without_progress, min_grad_norm : end a phase early; checked every 50 steps
+    metric, metric_params : a scikit-learn metric, a function of two rows, or "precomputed"
+    init : "pca", "random", "spectral", or an (n, n_components) array
+    verbose : show a progress bar with the live KL divergence
+    random_state : seed. None acts as 0, except that `init="random"` then differs from run to run.
+    method : "auto", "exact" (with the dense P), "barnes_hut" or "fft"
+    angle : accuracy of the tree; lower is more exact
+    n_jobs : threads; None or -1 for all cores
+    schedule : "fast", "classic", a list of `Phase`, or "auto": fast unless `learning_rate` is a number
+    exaggeration : factor on the attraction that lasts to the end
+    dof : the map's kernel is (1 + d²/dof) ** -dof; below 1, clusters split more finely
+    scale, pca : standardise the columns; reduce to this many components
+    device : "auto", "cpu" or "cuda"
+    callback : called with a `Progress` after every step; a true result stops the run
+
+    Attributes
+    ----------
+    embedding_ : (n, n_components) float32, centred
+    kl_divergence_, n_iter_, stop_reason_ : the final cost, the steps taken, and why they ended
+    learning_rate_ : the rate used; under the fast schedule, the one that "classic" would use
+    n_features_in_, feature_names_in_ : as in scikit-learn
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        perplexity: Perplexity = 30.0,
+        early_exaggeration: float = 12.0,
+        learning_rate: float | str = "auto",
+        max_iter: int | None = None,
+        n_iter_without_progress: int = 300,
+        min_grad_norm: float = 1e-7,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        init: Any = "pca",
+        verbose: int = 0,
+        random_state: Any = None,
+        method: str = "auto",
+        angle: float = 0.5,
+        n_jobs: int | None = None,
+        schedule: str | list[Phase] = "auto",
+        exaggeration: float = 1.0,
+        dof: float = 1.0,
+        scale: bool = False,
+        pca: int | None = None,
+        device: DeviceLike = "auto",
+        callback: Callback | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.perplexity = perplexity
+        self.early_exaggeration = early_exaggeration
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.n_iter_without_progress = n_iter_without_progress
+        self.min_grad_norm = min_grad_norm
+        self.metric = metric
+        self.metric_params = metric_params
+        self.init = init
+        self.verbose = verbose
+        self.random_state = random_state
+        self.method = method
+        self.angle = angle
+        self.n_jobs = n_jobs
+        self.schedule = schedule
+        self.exaggeration = exaggeration
+        self.dof = dof
+        self.scale = scale
+        self.pca = pca
+        self.device = device
+        self.callback = callback
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Map X: rows of features, precomputed distances, or `Affinities`, whose own settings then apply."""
+        n_components = check_integer("n_components", self.n_components)
+        repulsion = Repulsion(
+            check_method(self.method, n_components),
+            check_number("angle", self.angle, low=0, high=1),
+            check_number("dof", self.dof, low=0.01, high=1000),
+        )
+        early_stop = EarlyStop(
+            check_integer("n_iter_without_progress", self.n_iter_without_progress, low=-1),
+            check_number("min_grad_norm", self.min_grad_norm, low=0),
+        )
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ("pca", "random", "spectral"))
+        seed = self._seed()
+        self._phases(2)  # bad settings fail before the neighbour search, not after it
+
+        with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
+            affinities = X if isinstance(X, Affinities) else self._affinities(X)
+            n, rank = affinities.n_rows, inverse_permutation(affinities.order)
+            phases = self._phases(n)
+            start = self._start(affinities, rank, phases, seed).to(rank.device)[affinities.order]
+            objective = Divergence(affinities.graph, repulsion)
+
+            def present(points: Tensor) -> Tensor:
+                return (points - points.mean(dim=0))[rank]
+
+            result = descend(
+                objective, start, phases, callback=callback, early_stop=early_stop, present=present
+            )
+            if not result.points.isfinite().all():
+                raise FloatingPointError(
+                    "The map has diverged. Lower the learning_rate, or leave it at 'auto'."
+                )
+            self.kl_divergence_ = objective.cost(result.points)
+            self.embedding_ = like_input(present(result.points), X)
+
+        self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
+        self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
+        self.index_ = affinities.index
+        self._adopt_space(affinities.space, n_components)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Map X, and return its coordinates: (n, n_components)."""
+        embedding = self.fit(X).embedding_
+        return embedding.clone() if isinstance(embedding, Tensor) else embedding.copy()
+
+    def _seed(self) -> int:
+        if self.random_state is None and isinstance(self.init, str) and self.init == "random":
+            return int(np.random.default_rng().integers(2**31))
+        return check_seed(self.random_state)
+
+    def _phases(self, n_rows: int) -> list[Phase]:
+        return resolve_schedule(
+            self.schedule,
+            n_rows,
+            self.learning_rate,
+            self.early_exaggeration,
+            self.exaggeration,
+            self.max_iter,
+        )
+
+    def _affinities(self, X: Any) -> Affinities:
+        return Affinities(
+            X,
+            self.perplexity,
+            n_neighbors="all" if self.method == "exact" else None,
+            metric=self.metric,
+            metric_params=self.metric_params,
+            scale=self.scale,
+            pca=self.pca,
+            device=self.device,
+        )
+
+    def _start(self, affinities: Affinities, rank: Tensor, phases: list[Phase], seed: int) -> Tensor:
+        """The starting layout, in the input's row order."""
+        n, index = affinities.n_rows, affinities.index
+        if not isinstance(self.init, str):
+            given = dense(as_matrix(self.init, name="init"))
+            if given.shape != (n, self.n_components):
+                raise ValueError(f"init must have shape ({n}, {self.n_components}); got {given.shape}.")
+            return torch.tensor(given - given.mean(axis=0), dtype=torch.float32, device=rank.device)
+        if self.init == "spectral":
+            layout = spectral_layout(affinities.graph, self.n_components, seed)[rank.cpu()]
+        elif self.init == "pca" and isinstance(index, DenseIndex):
+            layout = pca_layout(index.points.cpu().numpy(), self.n_components, seed)
+        elif self.init == "pca" and isinstance(index, PairwiseIndex) and index.metric != "precomputed":
+            layout = pca_layout(index.reference, self.n_components, seed)
+        else:
+            layout = random_layout(n, self.n_components, seed)
+        return layout if phases[0].learning_rate is None else layout * _CLASSIC_START
