@@ -1,0 +1,31 @@
+"""Users' labels, of any kind and with gaps, as arrays and as integer codes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def on_host(values: Any) -> np.ndarray:
+    """A tensor, series or list as an array."""
+    if isinstance(values, torch.Tensor):
+        return values.numpy(force=True)
+    array = np.asarray(values)
+    # numpy would turn the NaN in a list of text into the text "nan".
+    typed_as_text = array.dtype.kind == "U" and isinstance(values, list | tuple)
+    if typed_as_text and not all(isinstance(value, str) for value in values):
+        return np.array(values, dtype=object)
+    return array
+
+
+def _is_missing(label: Any) -> bool:
+    # NaN differs from itself, and pandas' NA answers a comparison with NA.
+    return label is None or str(label == label) != "True"
+
+
+def label_codes(values: np.ndarray) -> np.ndarray:
+    """An integer per label that is equal where the labels are, and -1 where they are missing."""
+    if values.dtype != object:
+        return np.where(values == values, np.unique(values, return_inverse=True)[1], -1)
+    known = {label: -1 if _is_missing(label) else code for code, label in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
