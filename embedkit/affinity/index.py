@@ -1,6 +1,7 @@
 """Neighbour indexes for every metric, behind one interface."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,17 @@ class DenseIndex:
         found = self.search.query(self.points, k, torch.arange(self.n_rows, device=self.points.device))
         self.search.cells.release()
         return self._in_metric(found)
+
+    def own_distances(self, rows: np.ndarray) -> np.ndarray:
+        """Squared distances between `points`, which rank as the metric's do: from those in `rows` to all."""
+        points, norms = self._wide_points
+        block = torch.addmm(norms, points[rows], points.T, alpha=-2).add_(norms[rows, None])
+        return block.float().clamp_(min=0).cpu().numpy()
+
+    @cached_property
+    def _wide_points(self) -> tuple[Tensor, Tensor]:
+        points = self.points.double()  # in float32 a matrix product would spoil small distances
+        return points, points.square().sum(dim=1)
 
     def _in_metric(self, found: Neighbors) -> Neighbors:
         if self.metric not in _SQUARED:

@@ -88,6 +88,10 @@ class PairwiseIndex:
             return found
         return self._nearest(self.reference, k, np.arange(self.n_rows))
 
+    def own_distances(self, rows: np.ndarray) -> np.ndarray:
+        """Distances from the reference rows in `rows` to all."""
+        return self._distances(self.reference[rows])
+
     def _exact_work(self) -> float:
         if self.metric == "precomputed" or callable(self.metric):
             return 0
