@@ -12,6 +12,7 @@ from torch import Tensor
 from embedkit.affinity.graph_search import graph_neighbors
 from embedkit.affinity.scan import Neighbors
 from embedkit.affinity.sparse import SPARSE_METRICS, SparseRows
+from embedkit.core.codec import storable
 from embedkit.core.preprocess import dense, robust_frame, sample_rows, unit_for
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix, check_choice
@@ -28,6 +29,7 @@ _MOST_EXACT_WORK = 5e10  # operations; pynndescent spends about as long on compi
 _FARTHEST = 1e18
 
 
+@storable("pairwise_index")
 @dataclass
 class PairwiseIndex:
     """Compares each query with every reference row. Only a large reference's own neighbours are approximate.
@@ -37,13 +39,17 @@ class PairwiseIndex:
 
     metric: Any
     params: dict[str, Any]
-    reference: Matrix  # for "precomputed", the distances; None after `forget_distances`
+    reference: Matrix  # for "precomputed", the distances; or None, since queries do not need them
     n_rows: int
     device: torch.device
     exact: bool
     unit: float = 1.0
 
     order = None
+
+    def check_stored(self) -> None:
+        if self.metric != "precomputed" and self.reference.shape[0] != self.n_rows:
+            raise ValueError("the index does not match its rows")
 
     @classmethod
     def build(
@@ -69,11 +75,6 @@ class PairwiseIndex:
         if (sample > 0).any():
             index.unit = unit_for(np.quantile(sample[sample > 0], 0.5, method="lower"))
         return index
-
-    def forget_distances(self) -> None:
-        """Let go of a precomputed matrix, which is the caller's and which queries do not need."""
-        if self.metric == "precomputed":
-            self.reference = None
 
     def query(self, features: Matrix, k: int) -> Neighbors:
         """The k nearest reference rows to each new row; for "precomputed", a row holds its distances to them."""
@@ -148,20 +149,28 @@ class PairwiseIndex:
             return self._sparse_rows.distances(scipy.sparse.csr_array(features, dtype=np.float64))
         queries = dense(features).astype(np.float64)
         parts = slices(self.n_rows, 8 * _BLOCK_ELEMENTS // queries.shape[1])
-        return np.hstack([self._between(queries, dense(self.reference[part])) for part in parts])
+        return np.hstack(
+            [
+                distances_between(queries, dense(self.reference[part]), self.metric, self.params)
+                for part in parts
+            ]
+        )
 
-    def _between(self, queries: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        from scipy.spatial.distance import cdist
 
-        if self.metric == "haversine":
-            from sklearn.metrics.pairwise import haversine_distances
+def distances_between(
+    queries: np.ndarray, reference: np.ndarray, metric: Any, params: dict[str, Any]
+) -> np.ndarray:
+    from scipy.spatial.distance import cdist
 
-            return np.asarray(haversine_distances(queries, reference))
-        if self.metric in _BOOLEAN_METRICS:
-            queries, reference = queries != 0, reference != 0
-        block = cdist(queries, reference, _SCIPY_NAMES.get(self.metric, self.metric), **self.params)
-        # Ratio metrics give 0/0 between two empty rows, which are equal.
-        return block if callable(self.metric) else np.nan_to_num(block, copy=False, nan=0.0)
+    if metric == "haversine":
+        from sklearn.metrics.pairwise import haversine_distances
+
+        return np.asarray(haversine_distances(queries, reference))
+    if metric in _BOOLEAN_METRICS:
+        queries, reference = queries != 0, reference != 0
+    block = cdist(queries, reference, _SCIPY_NAMES.get(metric, metric), **params)
+    # Ratio metrics give 0/0 between two empty rows, which are equal.
+    return block if callable(metric) else np.nan_to_num(block, copy=False, nan=0.0)
 
 
 def _stored_entries(graph: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
