@@ -1,0 +1,84 @@
+"""The cost that t-SNE minimises, for any map."""
+
+from math import log
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity import (
+    NeighborIndex,
+    Perplexity,
+    check_perplexity,
+    conditional_probabilities,
+    neighbor_count,
+    symmetrize,
+)
+from embedkit.affinity.index import DenseIndex
+from embedkit.core.device import DeviceLike, computing, resolve_device
+from embedkit.core.preprocess import bounded
+from embedkit.core.validation import check_number
+from embedkit.forces import edge_cost, exact_repulsion
+from embedkit.metrics.rows import index_for, paired, scored_rows
+
+_FEWEST_ROWS_FOR_Z = 2_000
+
+
+def kl_divergence(
+    X: Any,
+    Y: Any,
+    *,
+    perplexity: Perplexity = 30.0,
+    dof: float = 1.0,
+    metric: Any = "euclidean",
+    sample: int | None = 100_000,
+    device: DeviceLike = "auto",
+    n_jobs: int | None = None,
+) -> float:
+    """KL(P || Q) in nats, with P over three times `perplexity` neighbours and Q summed exactly.
+
+    Values compare only between maps of the same rows, at the same `perplexity` and `dof`.
+    """
+    dof = check_number("dof", dof, above=0)
+    with computing(n_jobs):
+        X, Y = paired(X, Y)
+        n = len(Y)
+        rows, k = scored_rows(n, sample), neighbor_count(check_perplexity(perplexity, n), n - 1)
+        chosen = resolve_device(device, n)
+        points = torch.tensor(bounded(Y - np.median(Y, axis=0)), dtype=torch.float32, device=chosen)
+        index = index_for(X, len(rows), k, metric, chosen)
+        # Other indexes compare a chosen row with every other, so all rows at once are quicker.
+        if len(rows) < n and isinstance(index, DenseIndex):
+            edges = _sampled_edge_cost(
+                index, points, torch.as_tensor(rows, device=chosen), k, perplexity, dof
+            )
+        else:
+            found = index.own_neighbors(k)
+            graph = symmetrize(found.indices, conditional_probabilities(found.distances, perplexity))
+            edges = edge_cost(points, graph, dof=dof)
+        queries = points[scored_rows(n, max(len(rows) ** 2 // n, _FEWEST_ROWS_FOR_Z))]
+        mean_kernel_sum = float(exact_repulsion(queries, points, dof).sums.mean(dtype=torch.float64)) - 1
+        if mean_kernel_sum < 1e-4:
+            raise ValueError(
+                "Y's points lie too far apart for t-SNE's kernel, whose unit of length is 1. Scale Y down."
+            )
+        return float(edges.mean(dtype=torch.float64)) + log(mean_kernel_sum)
+
+
+def _sampled_edge_cost(
+    index: NeighborIndex, points: Tensor, rows: Tensor, k: int, perplexity: Perplexity, dof: float
+) -> Tensor:
+    """log(n·p / w) on one edge of each row, drawn by p(j|i). Its mean is that of `edge_cost`."""
+    found = index.own_neighbors(k, rows)
+    p = conditional_probabilities(found.distances, perplexity)
+    draws = torch.tensor(np.random.default_rng(0).random((len(rows), 1), np.float32), device=p.device)
+    cumulative = p.cumsum(dim=1)
+    picks = (cumulative < draws * cumulative[:, -1:]).sum(dim=1, keepdim=True)
+    others, forward = found.indices.gather(1, picks)[:, 0].long(), p.gather(1, picks)[:, 0]
+    found = index.own_neighbors(k, others)
+    backward = (
+        conditional_probabilities(found.distances, perplexity) * (found.indices == rows[:, None])
+    ).sum(dim=1)
+    squared = (points[rows] - points[others]).square().sum(dim=1)
+    return ((forward + backward) / 2).log() + dof * torch.log1p(squared / dof)
