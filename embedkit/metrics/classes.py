@@ -25,7 +25,7 @@ def label_accuracy(
 ) -> float:
     """The share of rows whose label is the commonest among their k nearest on the map.
 
-    A tie goes to the nearest. With `reference=(Y_ref, labels_ref)`, Y holds new rows, and the reference votes.
+    A tie goes to the nearest. With `reference=(Y_ref, labels_ref)`, Y holds new rows and the reference votes.
     """
     with computing(n_jobs):
         Y, labels = _labelled(Y, labels)
