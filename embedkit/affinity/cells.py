@@ -7,6 +7,7 @@ from torch import Tensor
 
 from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Cells, Neighbors, scan
+from embedkit.core.codec import storable
 from embedkit.core.graph import starts_from
 from embedkit.core.preprocess import sample_rows
 from embedkit.core.threads import slices
@@ -18,6 +19,7 @@ _KMEANS_ROUNDS = 3
 _PROBE_ELEMENTS = 1 << 24
 
 
+@storable("cell_search")
 @dataclass
 class CellSearch:
     """Searches the cells whose centres are nearest to a query. All distances here are squared.
@@ -28,6 +30,12 @@ class CellSearch:
     cells: Cells
     centres: "CellSearch | None" = None  # None when the search is exact
     widths: dict[int, int] = field(default_factory=dict)  # cells to search, by number of neighbours
+
+    def check_stored(self) -> None:
+        shape = len(self.cells.starts) - 1, self.cells.points.shape[1]
+        widths_fit = all(0 <= width <= shape[0] for width in self.widths.values())
+        if not widths_fit or (self.centres and self.centres.cells.points.shape != shape):
+            raise ValueError("the cells do not match their centres")
 
     @classmethod
     def build(cls, points: Tensor, *, exact: bool = False) -> "CellSearch":

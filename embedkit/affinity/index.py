@@ -12,6 +12,7 @@ from torch import Tensor
 from embedkit.affinity.cells import CellSearch
 from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors
+from embedkit.core.codec import storable
 from embedkit.core.device import CPU
 from embedkit.core.preprocess import bounded, dense, robust_frame, unit_for
 from embedkit.core.threads import parallel_map, slices
@@ -22,6 +23,7 @@ _SQUARED = ("sqeuclidean", *_ANGULAR)  # these are squared Euclidean distances b
 _ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "euclidean"}
 
 
+@storable("dense_index")
 @dataclass
 class DenseIndex:
     """Serves every metric that is Euclidean distance between centred or normalised rows.
@@ -33,6 +35,10 @@ class DenseIndex:
     centre: np.ndarray
     unit: float
     search: CellSearch
+
+    def check_stored(self) -> None:
+        if self.centre.shape != (self.points.shape[1] - (self.metric in _ANGULAR),):
+            raise ValueError("the index does not match its points")
 
     @classmethod
     def build(cls, features: np.ndarray, metric: str, device: torch.device, exact: bool) -> "DenseIndex":
@@ -87,7 +93,7 @@ class DenseIndex:
 
 
 def _embed(features: Matrix, metric: str, centre: np.ndarray, unit: float) -> Tensor:
-    n, d = features.shape
+    n, d = features.shape[0], len(centre)
     points = np.empty((n, d + (metric in _ANGULAR)), np.float32)
 
     def fill(rows: slice) -> None:

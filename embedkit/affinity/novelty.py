@@ -12,6 +12,17 @@ from embedkit.core.codec import storable
 CALIBRATION_ROWS = 4096
 
 
+def isolation(distances: torch.Tensor) -> torch.Tensor:
+    """A score from (rows, k) sorted neighbour distances: the mean of the nearest three over the root of the last.
+
+    The plain distance mistakes thinly populated regions for new ones, and the full ratio cannot tell how far
+    out a row is. The root does well on both counts.
+    """
+    present = distances.nan_to_num(posinf=0)
+    nearest = present[:, :3].sum(dim=1) / (distances[:, :3] < torch.inf).sum(dim=1)
+    return (nearest / present.amax(dim=1).sqrt_()).nan_to_num_(0)
+
+
 @storable("novelty_scale")
 @dataclass
 class NoveltyScale:
@@ -23,9 +34,9 @@ class NoveltyScale:
 
     scores: np.ndarray
 
-    def __post_init__(self) -> None:
+    def check_stored(self) -> None:
         if self.scores.ndim != 1 or len(self.scores) == 0:
-            raise ValueError("Novelty needs the score of at least one ordinary row.")
+            raise ValueError("the novelty scale has no scores")
 
     @classmethod
     def fit(cls, scores: torch.Tensor | np.ndarray) -> "NoveltyScale":

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.core.codec import storable
 from embedkit.core.device import chunk_elements
 from embedkit.core.graph import starts_from
 from embedkit.core.kernels import as_array, inlined, kernel, primitive
@@ -28,6 +29,7 @@ class Neighbors(NamedTuple):
     distances: Tensor  # (rows, k) float32
 
 
+@storable("cells")
 @dataclass
 class Cells:
     """Points in groups: cell `c` holds the rows `order[starts[c]:starts[c + 1]]`, in rising order."""
@@ -35,6 +37,13 @@ class Cells:
     points: Tensor  # (n, d) float32
     order: Tensor  # (n,) int64
     starts: Tensor  # (cells + 1,) int64
+
+    def check_stored(self) -> None:
+        n, _ = self.points.shape
+        covered = self.starts[0] == 0 and self.starts[-1] == n and (self.starts.diff() >= 0).all()
+        rows = self.order.shape == (n,) and self.order.min() >= 0 and self.order.max() < n
+        if not (covered and rows and self.points.dtype == torch.float32 and self.points.sum().isfinite()):
+            raise ValueError("the cells do not match their points")
 
     @classmethod
     def single(cls, points: Tensor) -> "Cells":

@@ -23,7 +23,8 @@ def storable(name: str) -> Callable[[_Record], _Record]:
     """Let a dataclass into model files under `name`.
 
     The name and the fields are part of the format; a field added later needs a default. Fields with
-    `init=False` are caches and are left out. Check shapes and index ranges in `__post_init__`.
+    `init=False` are caches and are left out. Kernels trust shapes and index ranges, so a record can
+    define `check_stored`, which raises if those that came from a file are wrong.
     """
 
     def register(record: _Record) -> _Record:
@@ -67,6 +68,8 @@ class Encoder:
                 return {"$": "array", "name": self._keep(value, where)}
             case np.generic():
                 return {"$": "scalar", "name": self._keep(np.asarray(value), where)}
+            case torch.device():
+                return {"$": "device"}
             case torch.Tensor():
                 return {"$": "tensor", "name": self._keep(value.numpy(force=True), where)}
         if sp.issparse(value):
@@ -106,6 +109,8 @@ class Decoder:
                         f"Pass the same one again: load(path, {name}=...)."
                     )
                 return self.supplied[name]
+            case {"$": "device"}:
+                return self.device
             case {"$": "float", "text": text}:
                 return float(text)
             case {"$": "tuple", "items": items}:
@@ -125,7 +130,10 @@ class Decoder:
                 matrix.check_format(full_check=True)
                 return matrix
             case {"$": "record", "type": name, "fields": fields} if name in _RECORDS:
-                return _RECORDS[name](**self.decode(fields))
+                record = _RECORDS[name](**self.decode(fields))
+                if hasattr(record, "check_stored"):
+                    record.check_stored()
+                return record
             case {"$": tag}:
                 raise ValueError(f"unknown entry {node.get('type', tag)!r}")
             case dict():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from embedkit.core.codec import storable
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import (
     Matrix,
@@ -21,6 +22,7 @@ _LARGEST_FEATURE = 1e15  # its square, summed over columns, is still a float32
 _BLOCK_ELEMENTS = 1 << 20
 
 
+@storable("input_space")
 @dataclass
 class InputSpace:
     """The columns that a model expects, and the map `(x - shift) * factor @ axes` to its features."""

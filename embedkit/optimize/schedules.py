@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from embedkit.core.codec import storable
 from embedkit.core.validation import check_choice, check_integer, check_number
 
 _MAX_STEP = 5.0
 
 
+@storable("phase")
 @dataclass(frozen=True)
 class Phase:
     """A run of descent steps with one set of settings.

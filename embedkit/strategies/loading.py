@@ -7,6 +7,7 @@ import torch
 import embedkit
 from embedkit.core import modelfile
 from embedkit.core.codec import Decoder
+from embedkit.core.device import resolve_device
 from embedkit.strategies.saving import RUNTIME_SETTINGS
 
 _ESTIMATORS = ("TSNE", "FrozenMap", "ParametricTSNE", "DynamicTSNE")
@@ -29,7 +30,7 @@ def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **argu
     ModelFileError
         A ValueError: the file is truncated, altered, foreign, or from a newer release.
     """
-    target = torch.device(device)
+    target = resolve_device(device, n_rows=0)
     manifest, arrays = modelfile.read(path)
     with modelfile.blaming(path):
         if manifest["estimator"] not in _ESTIMATORS:

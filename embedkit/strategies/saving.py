@@ -11,6 +11,7 @@ from embedkit.core.codec import Encoder
 
 # These say where and how loudly a model runs, not what it is; `load` takes them anew.
 RUNTIME_SETTINGS = ("device", "n_jobs", "verbose", "callback")
+_COMMON = ("space_", "n_features_in_", "feature_names_in_", "_n_features_out", "annotations_")
 
 
 class Saveable:
@@ -45,9 +46,9 @@ class Saveable:
         modelfile.write(path, manifest, encoder.arrays)
 
     def _export_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*self._saved, "annotations_") if hasattr(self, name)}
+        return {name: getattr(self, name) for name in (*_COMMON, *self._saved) if hasattr(self, name)}
 
     def _import_state(self, state: dict[str, Any]) -> None:
-        for name in (*self._saved, "annotations_"):
+        for name in (*_COMMON, *self._saved):
             if name in state:
                 setattr(self, name, state[name])

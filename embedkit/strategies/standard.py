@@ -33,12 +33,12 @@ from embedkit.optimize import (
     spectral_layout,
 )
 from embedkit.optimize.schedules import automatic_learning_rate
-from embedkit.strategies.base import MapEstimator
+from embedkit.strategies.frozen import Atlas, AtlasEstimator
 
 _CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
 
 
-class TSNE(MapEstimator):
+class TSNE(AtlasEstimator):
     """t-SNE, as a drop-in for `sklearn.manifold.TSNE`.
 
     Parameters
@@ -70,6 +70,8 @@ class TSNE(MapEstimator):
     learning_rate_ : the rate used; under the fast schedule, the one that "classic" would use
     n_features_in_, feature_names_in_ : as in scikit-learn
     """
+
+    _saved = ("embedding_", "kl_divergence_", "n_iter_", "stop_reason_", "learning_rate_", "atlas_")
 
     def __init__(
         self,
@@ -155,11 +157,12 @@ class TSNE(MapEstimator):
                     "The map has diverged. Lower the learning_rate, or leave it at 'auto'."
                 )
             self.kl_divergence_ = objective.cost(result.points)
-            self.embedding_ = like_input(present(result.points), X)
+            embedding, index = present(result.points), affinities.index
+            self.atlas_ = index and Atlas.build(index, embedding, perplexity=affinities.perplexity, dof=self.dof)
+            self.embedding_ = like_input(embedding, X)
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
         self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
-        self.index_ = affinities.index
         self._adopt_space(affinities.space, n_components)
         return self
 

@@ -1,0 +1,223 @@
+"""A neighbour index with map coordinates for its rows: all that placing new rows takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity import (
+    NeighborIndex,
+    Perplexity,
+    check_perplexity,
+    conditional_probabilities,
+    neighbor_count,
+)
+from embedkit.affinity.novelty import CALIBRATION_ROWS, NoveltyScale, isolation
+from embedkit.affinity.pairwise import PairwiseIndex
+from embedkit.affinity.scan import Neighbors
+from embedkit.core.codec import storable
+from embedkit.core.device import chunk_elements
+from embedkit.core.preprocess import InputSpace
+from embedkit.core.progress import Callback, Progress
+from embedkit.core.threads import slices
+from embedkit.core.validation import Matrix, check_number
+from embedkit.forces.pyramid import Pyramid, spatial_order
+from embedkit.optimize.insertion import Ties, insert
+from embedkit.strategies.frozen.adoption import MapSample, in_units
+from embedkit.strategies.frozen.placement import Placement
+
+_EVIDENCE = 15  # neighbours that a placement reports
+_NEAR_COPY, _COPY = 0.1, 1e-3  # the nearest distance as a share of the next
+_STIFFEST = 1e8
+
+
+class _Frame(NamedTuple):
+    """The map in the kernel's units: `points = (embedding - origin) / kernel_scale`."""
+
+    origin: Tensor
+    points: Tensor
+    pyramid: Pyramid
+
+
+@storable("atlas")
+@dataclass
+class Atlas:
+    """The tensors behind `FrozenMap` and `TSNE.place`. Make one with `build`.
+
+    `order` and `novelty` are worked out on first use, so that a fit which places nothing pays nothing.
+    """
+
+    index: NeighborIndex
+    embedding: Tensor  # (n, c), in the map's own units and precision
+    perplexity: list[float]
+    dof: float
+    kernel_scale: float
+    order: Tensor | None = None  # the map's `spatial_order`
+    novelty: NoveltyScale | None = None
+
+    def check_stored(self) -> None:
+        n = self.index.n_rows
+        check_number("kernel_scale", self.kernel_scale, above=0)
+        check_number("dof", self.dof, above=0)
+        fits = self.embedding.ndim == 2 and len(self.embedding) == n and self.embedding.isfinite().all()
+        if not fits or not (self.order is None or self.order.shape == (n,)):
+            raise ValueError("the map does not match its rows")
+
+    @classmethod
+    def build(
+        cls,
+        index: NeighborIndex,
+        embedding: Tensor,
+        *,
+        perplexity: Perplexity = 30.0,
+        dof: float = 1.0,
+        kernel_scale: float = 1.0,
+    ) -> "Atlas":
+        """For a map that is known to fit the index's rows. `embedding` lies on the index's device."""
+        atlas = cls(index, embedding.clone(), check_perplexity(perplexity), float(dof), float(kernel_scale))
+        if isinstance(index, PairwiseIndex) and index.metric == "precomputed":
+            atlas.complete()._forget_distances()
+        return atlas
+
+    @classmethod
+    def adopt(
+        cls, index: NeighborIndex, embedding: Tensor, perplexity: list[float], dof: float,
+        kernel_scale: float | None, seed: int,
+    ) -> "Atlas":  # fmt: skip
+        """For anybody's map: checks that it is one of the index's rows, and estimates a missing scale."""
+        atlas = cls(index, embedding, perplexity, dof, kernel_scale or 1.0)
+        rows, found = atlas._calibrate(seed)
+        sample = MapSample.of(embedding, rows, found, conditional_probabilities(found.distances, perplexity))
+        sample.check_correspondence()
+        atlas.order = spatial_order(sample.points)
+        atlas.kernel_scale = kernel_scale or sample.kernel_scale(atlas.order, dof)
+        atlas._forget_distances()
+        return atlas
+
+    def complete(self) -> "Atlas":
+        """Do now the work that the first placement would do."""
+        if self.novelty is None:
+            self._calibrate(0)
+        self._frame  # noqa: B018
+        return self
+
+    def _forget_distances(self) -> None:
+        # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
+        if isinstance(self.index, PairwiseIndex) and self.index.metric == "precomputed":
+            self.index = replace(self.index, reference=None)
+
+    @cached_property
+    def _k(self) -> int:
+        others = self.index.n_rows - 1
+        return max(neighbor_count(self.perplexity, others), min(_EVIDENCE, others))
+
+    def _calibrate(self, seed: int) -> tuple[Tensor, Neighbors]:
+        """Learn what ordinary rows score; returns the sample and its neighbours."""
+        n = self.index.n_rows
+        sample = np.sort(np.random.default_rng(seed).choice(n, min(n, CALIBRATION_ROWS), replace=False))
+        rows = torch.as_tensor(sample, device=self.embedding.device)
+        found = self.index.own_neighbors(self._k, rows)
+        self.novelty = NoveltyScale.fit(isolation(found.distances))
+        return rows, found
+
+    @cached_property
+    def _frame(self) -> _Frame:
+        origin = self.embedding.median(dim=0).values.double()
+        points = in_units(self.embedding, origin, self.kernel_scale)
+        if self.order is None:
+            self.order = spatial_order(points)
+        return _Frame(origin, points, Pyramid.build(points[self.order]))
+
+    def place(
+        self, features: Matrix, anchors: Tensor | None = None, anchor_weights: Tensor | None = None
+    ) -> Placement:
+        """Place preprocessed rows; the result holds tensors.
+
+        With (m, c) `anchors` and (m,) `anchor_weights`, each row's cost gains weight · |y - anchor|².
+        """
+        fields = self.collect(features, Placement.ROW_FIELDS, anchors=anchors, anchor_weights=anchor_weights)
+        return Placement(*fields, n_reference=self.index.n_rows)
+
+    def collect(
+        self,
+        values: Matrix,
+        names: Sequence[str],
+        *,
+        space: InputSpace | None = None,
+        callback: Callback | None = None,
+        anchors: Tensor | None = None,
+        anchor_weights: Tensor | None = None,
+    ) -> list[Tensor]:
+        """The named fields of a `Placement`, worked out in chunks so that only the results grow with the rows."""
+        m, device = values.shape[0], self.embedding.device
+        self.complete()
+        chunks = slices(m, 4 * chunk_elements(device) // max(self._k, values.shape[1])) or [slice(0, 0)]
+        results: list[Tensor] = []
+        for step, rows in enumerate(chunks, start=1):
+            features = values[rows] if space is None else space.apply(values[rows])
+            pull = (
+                None if anchors is None or anchor_weights is None else (anchors[rows], anchor_weights[rows])
+            )
+            placed = self._place_chunk(features, pull)
+            parts = [getattr(placed, name) for name in names]
+            results = results or [part.new_empty((m, *part.shape[1:])) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[rows] = part
+            if callback and callback(_progress(step, len(chunks), placed)):
+                return [result[: rows.stop] for result in results]
+        return results
+
+    def _place_chunk(self, features: Matrix, pull: tuple[Tensor, Tensor] | None) -> Placement:
+        assert self.novelty is not None
+        origin, points, pyramid = self._frame
+        if features.shape[0]:
+            indices, distances = self.index.query(features, self._k)
+        else:
+            indices, distances = (
+                points.new_empty((0, self._k), dtype=torch.int32),
+                points.new_empty((0, self._k)),
+            )
+        p = conditional_probabilities(distances, self.perplexity)
+
+        # The divergence alone may put a near copy of a reference row anywhere among their common
+        # neighbours, so a spring to that row stiffens as the two become equal.
+        nearest, closeness = indices[:, 0], _closeness(distances)
+        anchors, stiffness = points[nearest], (_NEAR_COPY / closeness).square_().sub_(1)
+        is_copy = closeness <= _COPY
+        if pull is not None:
+            given, weights = pull
+            free = weights <= 0
+            anchors = anchors.where(free[:, None], in_units(given, origin, self.kernel_scale))
+            stiffness = stiffness.where(free, (weights * self.kernel_scale**2).float())
+            is_copy &= free
+        ties = Ties(indices.where(indices >= 0, indices[:, :1]), p, anchors, stiffness.clamp_(0, _STIFFEST))
+        positions, kl = insert(points, pyramid, ties, self.dof)
+
+        positions = torch.add(origin, positions.double(), alpha=self.kernel_scale).to(self.embedding.dtype)
+        shown = distances[:, :_EVIDENCE]
+        return Placement(
+            embedding=self.embedding[nearest].where(is_copy[:, None], positions),
+            novelty=torch.as_tensor(self.novelty(isolation(distances).cpu().numpy()), device=points.device),
+            kl=kl.clamp_(min=0),
+            neighbors=indices[:, :_EVIDENCE].long(),
+            distances=shown if self.index.unit == 1 else shown.double() * self.index.unit,
+            weights=p[:, :_EVIDENCE] / p[:, :_EVIDENCE].sum(dim=1, keepdim=True),
+            n_reference=self.index.n_rows,
+        )
+
+
+def _progress(step: int, n_steps: int, placed: Placement) -> Progress:
+    return Progress(step, n_steps, lambda: placed.embedding, lambda: float(placed.kl.mean()))
+
+
+def _closeness(distances: Tensor) -> Tensor:
+    """Each row's nearest distance over the next different one: 0 for a copy, 1 if there is no other."""
+    nearest = distances[:, :1]
+    following = distances.gather(
+        1, torch.searchsorted(distances, nearest.contiguous(), right=True).clamp_(max=distances.shape[1] - 1)
+    )
+    return (nearest / following.where(following < torch.inf, nearest)).nan_to_num_(0)[:, 0]
