@@ -1,0 +1,51 @@
+from math import isqrt
+from typing import Annotated, Any
+
+import typer
+
+from embedkit.cli.options import Coordinates, Data, Labels, Machine, Mapping, Perplexity, Reading, Targets
+
+
+def fit(
+    data: Data,
+    targets: Targets,
+    mapping: Mapping,
+    reading: Reading,
+    machine: Machine,
+    label: Labels = None,
+    coordinates: Coordinates = None,
+    perplexity: Perplexity = None,
+    images: Annotated[
+        bool, typer.Option("--images", help="Rows are square images: show them on hover.")
+    ] = False,
+    animate: Annotated[bool, typer.Option("--animate", help="Play the descent in the html page.")] = False,
+) -> None:
+    """Map the rows of a file with t-SNE, or adopt an existing map so that new rows can be placed on it."""
+    from embedkit import plot
+    from embedkit.cli.inputs import usual_perplexity
+    from embedkit.cli.mapping import MappingJob
+
+    job = MappingJob.prepare(data, targets, label, coordinates, reading, mapping)
+    table = job.data.table
+    if (images or animate) and not job.outputs.is_page:
+        raise ValueError("--images and --animate need a page: add --plot map.html")
+    if images and isqrt(width := table.features.shape[1]) ** 2 != width:
+        raise ValueError(f"--images needs a square number of features, not {width}")
+    if animate and job.adopted is not None:
+        raise ValueError("an adopted map has no descent to animate")
+    arguments = (
+        mapping.arguments() | machine.arguments() | {"perplexity": usual_perplexity(perplexity, len(table))}
+    )
+    descent = plot.Descent() if animate else None
+    model: Any
+    if job.adopted is None:
+        from embedkit import TSNE
+
+        model = TSNE(**arguments, callback=descent)
+        embedding = model.fit_transform(table.named_features())
+    else:
+        from embedkit import FrozenMap
+
+        del arguments["n_components"]
+        model, embedding = FrozenMap(**arguments).fit(table.named_features(), job.adopted), job.adopted
+    job.finish(model, embedding, descent, images=table.features if images else None)

@@ -1,0 +1,56 @@
+"""What `fit` and `train` share: all but the estimator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embedkit import plot
+from embedkit.cli.console import say
+from embedkit.cli.inputs import ExistingMap, Input, coloured_by
+from embedkit.cli.options import Mapping, Reading, Targets
+from embedkit.cli.outputs import Outputs
+from embedkit.io.read import TableReader
+from embedkit.io.write import coordinate_columns, with_results
+
+
+@dataclass
+class MappingJob:
+    data: Input
+    labels: dict[str, np.ndarray]
+    adopted: np.ndarray | None
+    outputs: Outputs
+
+    @classmethod
+    def prepare(
+        cls,
+        path: Path,
+        targets: Targets,
+        labels: list[str] | None,
+        coordinates: str | None,
+        reading: Reading,
+        mapping: Mapping,
+    ) -> "MappingJob":
+        existing = ExistingMap.parse(coordinates, path) if coordinates else None
+        outputs = Outputs.checked(
+            [path, existing and existing.path], targets.output, targets.model, targets.plot
+        )
+        inside = existing.columns if existing and existing.path is None else None
+        data = Input.read(
+            TableReader(path, reading.spelling(), reading.choice([*(labels or ()), inside])), mapping
+        )
+        adopted = existing.read(data) if existing else None
+        outputs.check_rows(len(data.table))
+        outputs.check_dimensions(mapping.n_components if adopted is None else adopted.shape[1])
+        return cls(data, data.labels(labels), adopted, outputs)
+
+    def finish(self, model: Any, embedding: np.ndarray, descent: Any = None, images: Any = None) -> None:
+        self.outputs.write_table(with_results(self.data.table.carried, coordinate_columns(embedding)))
+        self.outputs.save_model(model, self.labels)
+        if self.outputs.model and self.labels:
+            say(f"New rows will be given a predicted {', '.join(self.labels)}.")
+        if self.outputs.picture:
+            hover = self.data.hover() if self.outputs.is_page else None
+            fields = {"hover": hover, "images": images, **coloured_by(self.labels)}
+            self.outputs.draw([plot.View(embedding, **fields) if descent is None else descent.view(**fields)])

@@ -1,0 +1,29 @@
+import gc
+import sys
+
+from embedkit.cli.console import say
+from embedkit.cli.options import Machine, Reading, SavedModel
+
+
+def stream(model: SavedModel, reading: Reading, machine: Machine) -> None:
+    """Place CSV or JSON Lines from standard input as they arrive. A bad line is flagged, not fatal."""
+    from embedkit.cli.placing import Placer
+    from embedkit.cli.streaming import Streamer
+    from embedkit.io.arrivals import arrivals, line_batches
+    from embedkit.io.stream import read_stream
+    from embedkit.io.table import abridged
+
+    spelling = reading.spelling()
+    streamer = Streamer(Placer(model, machine))
+    gc.freeze()  # or each batch's many small objects set off a sweep through all of torch's
+    if sys.stdin.isatty():
+        say("Reading rows from the keyboard. End with Ctrl-D.")
+    # A thread that is still waiting in the buffered reader would abort the interpreter's exit.
+    source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    lines = line_batches(arrivals(source.read), spelling.encoding)
+    for index, rows in enumerate(read_stream(lines, spelling, reading.choice(model=streamer.placer.model))):
+        if index == 0 and rows.codec.features:
+            say(f"Features: {abridged(rows.codec.features)}")
+        sys.stdout.buffer.write(streamer.answer(rows))
+        sys.stdout.buffer.flush()
+    streamer.finish()

@@ -1,0 +1,62 @@
+"""The loop of `stream`: good rows go to the model, and every row gets its line."""
+
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from embedkit import Placement
+from embedkit.cli.console import say
+from embedkit.cli.placing import Placer
+from embedkit.io.line_codecs import Rows
+
+
+class Streamer:
+    def __init__(self, placer: Placer):
+        self.placer = placer
+        self.n_bad = 0
+        self._first_error = ""
+        self._alarm: float | None = None  # the drift at the last warning, until it has subsided
+        self._features = np.empty(0)
+        self._network: Iterator[Any] | None = None
+        if hasattr(placer.model, "stream"):  # a network's own stream also watches for drift
+            self._network = placer.model.stream((self._features for _ in repeat(None)), novelty=True)
+
+    def answer(self, rows: Rows) -> bytes:
+        good = np.ones(len(rows.lines), bool)
+        good[list(rows.errors)] = False
+        results = self.placer.results(self._place(rows.features[good], rows))
+        if rows.errors:
+            row = min(rows.errors)
+            self._first_error = self._first_error or f"line {rows.lines[row]}: {rows.errors[row]}"
+            self.n_bad += len(rows.errors)
+            results = {name: _spread(values, good) for name, values in results.items()}
+        return rows.encode(results)
+
+    def finish(self) -> None:
+        if self.n_bad and not self.placer.n_rows:
+            raise ValueError(f"no line could be placed; {self._first_error}")
+        flagged = f" Flagged {self.n_bad:,} bad, the first at {self._first_error}" if self.n_bad else ""
+        say(self.placer.summary() + flagged)
+
+    def _place(self, features: np.ndarray, rows: Rows) -> Any:
+        if self._network is None:
+            return self.placer.model.place(features)
+        self._features = features
+        batch = next(self._network)
+        if batch.drifted and self._alarm is None and rows.lines:
+            self._alarm = batch.drift
+            say(
+                f"warning: by line {rows.lines[-1]:,}, at least {batch.drift:.0%} of recent rows are unlike "
+                "the training rows; consider retraining"
+            )
+        elif self._alarm is not None and not batch.drifted and batch.drift < self._alarm / 2:
+            self._alarm = None
+        return Placement(batch.embedding, batch.novelty, None, None, None, None, 0)
+
+
+def _spread(values: np.ndarray, good: np.ndarray) -> np.ndarray:
+    spread = np.full(len(good), np.nan, values.dtype)
+    spread[good] = values
+    return spread
