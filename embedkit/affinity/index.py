@@ -11,7 +11,7 @@ from torch import Tensor
 
 from embedkit.affinity.cells import CellSearch
 from embedkit.affinity.pairwise import PairwiseIndex
-from embedkit.affinity.scan import Neighbors
+from embedkit.affinity.scan import Neighbors, segment_neighbors
 from embedkit.core.codec import storable
 from embedkit.core.device import CPU
 from embedkit.core.preprocess import bounded, dense, robust_frame, unit_for
@@ -85,6 +85,10 @@ class DenseIndex:
     def _wide_points(self) -> tuple[Tensor, Tensor]:
         points = self.points.double()  # in float32 a matrix product would spoil small distances
         return points, points.square().sum(dim=1)
+
+    def segment_neighbors(self, starts: Tensor, k: int) -> Neighbors:
+        """The k nearest other rows to every row, within its own run `starts[s]:starts[s + 1]`."""
+        return self._in_metric(segment_neighbors(self.points, starts, k))
 
     def _in_metric(self, found: Neighbors) -> Neighbors:
         if self.metric not in _SQUARED:
