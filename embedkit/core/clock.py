@@ -90,6 +90,14 @@ def elapsed(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     return gaps / np.timedelta64(1, "s") if gaps.dtype.kind == "m" else gaps.astype(np.float64)
 
 
+def later_by(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """The inverse of `elapsed`."""
+    if values.dtype.kind in "mM":
+        unit = np.timedelta64(1, np.datetime_data(values.dtype)[0])
+        return np.asarray(values + np.rint(gaps * (np.timedelta64(1, "s") / unit)).astype(np.int64) * unit)
+    return np.asarray(values + (gaps.astype(np.int64) if np.all(gaps % 1 == 0) else gaps))
+
+
 def as_column(values: Any, name: str) -> np.ndarray:
     """A one-dimensional array. Lists keep their items' types, so NaN never turns into text."""
     if hasattr(values, "detach"):

@@ -26,7 +26,7 @@ class Timeline:
         _check_length("ids", len(labels), n_rows)
         unit_ids, unit = np.unique(labels, return_inverse=True)
         if times is None:
-            times = Times(_count_within(unit), NUMBERS)
+            times = Times(count_within(unit), NUMBERS)
         elif not isinstance(times, Times):
             times = Times.parse(times)
         _check_length("times", len(times.values), n_rows)
@@ -65,7 +65,7 @@ class Timeline:
         """A timeline with one entry per unit and bin, sorted by frame and unit, and each row's entry."""
         bins = self.frame_times if interval is None else self.frame_times.floor(interval)
         distinct, bin_of_frame = np.unique(bins.values, return_inverse=True)
-        n_units = len(self.unit_ids)
+        n_units = len(self.unit_ids) or 1
         keys, point_of_row = np.unique(bin_of_frame[self.frame] * n_units + self.unit, return_inverse=True)
         frame, unit = np.divmod(keys, n_units)
         return Timeline(unit, frame, self.unit_ids, Times(distinct, bins.kind)), point_of_row
@@ -131,7 +131,8 @@ def timeline_of_frames(sizes: list[int], ids: Any = None, times: Any = None) -> 
     return Timeline.of(sum(sizes), np.concatenate(columns), row_times)
 
 
-def _count_within(unit: np.ndarray) -> np.ndarray:
+def count_within(unit: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows have the same unit."""
     order = np.argsort(unit, kind="stable")
     counts = np.empty_like(unit)
     counts[order] = np.arange(len(unit)) - np.searchsorted(unit[order], unit[order])

@@ -46,10 +46,13 @@ def preservation(
 
     def score(rows: np.ndarray) -> float:
         n = len(rows)
-        scored = np.random.default_rng(seed).permutation(n)[:limit]
+        rng = np.random.default_rng(seed)
+        scored = rng.permutation(n)[:limit]
         counts = np.maximum(1, n * _PERCENTAGES // 100)
         true = _nearest(inputs.values[rows], scored, counts[-1], metric, metric_params)
-        shown = _nearest(points[rows], scored, counts[-1])
+        # Ties go to the lower row; in one order on both sides, they would count as agreement.
+        shuffle = rng.permutation(n)
+        shown = shuffle[_nearest(points[rows[shuffle]], np.argsort(shuffle)[scored], counts[-1])]
         places = np.arange(counts[-1])
         true_place = np.full((len(scored), n), counts[-1], np.int32)
         np.put_along_axis(true_place, true, places, axis=1)

@@ -1,0 +1,107 @@
+"""One KL divergence per frame, for all frames in the same few calls."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity import (
+    build_index,
+    conditional_probabilities,
+    neighbor_count,
+    symmetrize,
+)
+from embedkit.affinity.cells import EXACT_ROWS
+from embedkit.affinity.index import DenseIndex
+from embedkit.core.device import require_memory
+from embedkit.core.graph import Graph, starts_from
+from embedkit.core.threads import parallel_map
+from embedkit.core.validation import Matrix
+from embedkit.forces import Repulsion, edge_cost
+from embedkit.optimize import Slope, both_forces, step_sizes
+
+_ROWS_PER_BATCH = 20_000
+_BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches are joined
+_UNITS_PER_PERPLEXITY = 3
+_LEAST_Z = 1e-6
+_MOST_WEIGHT = 2.0
+
+
+class FrameDivergence:
+    """N/4 · Σ KL(P_t || Q_t) for frames of mean size N, where `graph` holds each frame's size times its P.
+
+    A frame of less than half the mean size counts in proportion to its size. At full weight, its few
+    units would be pulled so hard that they would leave their places in the frames around it.
+    """
+
+    def __init__(self, graph: Graph, sizes: np.ndarray, mean_size: float) -> None:
+        self.graph, self.repulsion = graph, Repulsion(segments=np.cumsum([0, *sizes]))
+        counts = torch.as_tensor(sizes, device=graph.starts.device)
+        self.sizes, self.starts = counts.float(), starts_from(counts)
+        self.frame = torch.repeat_interleave(counts, output_size=graph.n_rows)
+        self.weights = (mean_size / self.sizes).clamp_(max=_MOST_WEIGHT)[self.frame]
+
+    def slope(self, points: Tensor, exaggeration: float) -> Slope:
+        pull, push = both_forces(points, self.graph, self.repulsion)
+        shares = -self.sizes / self._by_frame(push.sums).clamp_(min=_LEAST_Z)
+        gradient = push.vectors.mul_(shares[self.frame, None]).add_(pull.vectors, alpha=exaggeration)
+        return Slope(
+            gradient.mul_(self.weights[:, None]), step_sizes(pull.sums, exaggeration).div_(self.weights)
+        )
+
+    def cost(self, points: Tensor) -> float:
+        """The mean KL divergence of the frames that have one."""
+        z = self._by_frame(self.repulsion(points).sums.double()).clamp_(min=_LEAST_Z)
+        costs = self._by_frame(edge_cost(points, self.graph).double()) / self.sizes + (z / self.sizes).log()
+        costs = costs[self.sizes > 1]
+        return float(costs.mean()) if len(costs) else 0.0
+
+    def _by_frame(self, values: Tensor) -> Tensor:
+        return torch.segment_reduce(values, "sum", offsets=self.starts, unsafe=True)
+
+
+def frame_graph(
+    features: Matrix,
+    sizes: np.ndarray,
+    perplexity: list[float],
+    metric: Any,
+    params: dict[str, Any],
+    device: torch.device,
+) -> Graph:
+    """The joint P of every frame, times its size, as the diagonal blocks of one graph."""
+    n, k = features.shape[0], neighbor_count(perplexity, int(sizes.max()) - 1)
+    job = f"P over {n:,} readings × {k:,} neighbours"
+    require_memory(_BYTES_PER_NEIGHBOR * n * k, device, job, "Fit fewer frames and add the rest by update.")
+    starts = np.cumsum([0, *sizes])
+    # Small frames are searched in batches; the others get an index each.
+    can_batch = isinstance(build_index(features[:1], metric, params), DenseIndex)
+    alone = np.flatnonzero(sizes > (EXACT_ROWS if can_batch else 0))
+    marks = np.searchsorted(starts, np.arange(0, n, _ROWS_PER_BATCH))
+    batches = list(pairwise(np.unique([*marks, *alone, *(alone + 1), len(sizes)])))
+
+    def build(batch: tuple[int, int]) -> Graph:
+        first, last = batch
+        own = sizes[first:last]
+        counts = torch.as_tensor(own, device=device)
+        index = build_index(
+            features[starts[first] : starts[last]], metric, params, device, exact=len(own) > 1
+        )
+        k = neighbor_count(perplexity, int(own.max()) - 1)
+        if isinstance(index, DenseIndex) and len(own) > 1:
+            found = index.segment_neighbors(starts_from(counts), k)
+        else:
+            found = index.own_neighbors(k)
+        highest = ((counts - 1) / _UNITS_PER_PERPLEXITY).clamp_(min=1).repeat_interleave(counts)
+        p = [conditional_probabilities(found.distances, highest.clamp(max=value)) for value in perplexity]
+        graph = symmetrize(found.indices, torch.stack(p).mean(dim=0))
+        graph.columns += int(starts[first])
+        return graph
+
+    graphs = parallel_map(build, batches) if device.type == "cpu" else list(map(build, batches))
+    return Graph(
+        starts_from(torch.cat([graph.starts.diff() for graph in graphs])),
+        torch.cat([graph.columns for graph in graphs]),
+        torch.cat([graph.weights for graph in graphs]),
+    )

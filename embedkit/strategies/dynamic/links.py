@@ -1,0 +1,88 @@
+"""How firmly a link holds a unit to its place at the reading before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from embedkit.affinity.steps import step_lengths
+from embedkit.core.codec import storable
+from embedkit.core.preprocess import column_moments, sample_rows, typical_rows
+from embedkit.core.validation import Matrix
+
+WEIGHTS = ("movement", "uniform", "guided")
+
+_STILL = 0.1  # a unit that has not moved is held ten times as firmly as one that took a usual step
+_POWER = 2
+_FENCE = 3  # interquartile ranges: Tukey's bound for values that are far out
+_RELEASE = 8  # how abruptly a link lets go beyond that bound
+_STIFFEST = 1e12
+_GUIDE_ROWS = 5000
+_RIDGE = 0.05
+
+
+@storable("pace")
+@dataclass(frozen=True)
+class Pace:
+    """What is ordinary for these units. A field is zero until some link has shown it."""
+
+    step: float = 0.0  # the mean step in the input, in which a jump counts as `jump`
+    jump: float = 0.0  # the shortest step that is far out
+    gap: float = 0.0  # the median time between readings
+
+    def completed(self, steps: np.ndarray, gaps: np.ndarray) -> "Pace":
+        """This pace, with what it lacks taken from these links. Both arrays are NaN where there is none."""
+        step, jump, gap = self.step, self.jump, self.gap
+        if not step and (moved := steps[steps > 0]).size:
+            low, high = np.quantile(moved, [0.25, 0.75], method="lower")
+            jump = float(max(high + _FENCE * (high - low), 1.5 * high))
+            step = float(np.nanmean(np.minimum(steps, jump)))
+        if not gap and (known := gaps[gaps > 0]).size:
+            gap = float(np.quantile(known, 0.5, method="lower"))
+        return Pace(step, jump, gap)
+
+    def jumped(self, steps: np.ndarray) -> np.ndarray:
+        return steps > min(self.jump, 3 * self.step)
+
+    def stiffness(self, stability: float, weights: str, steps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """λ·w/4 for each link, in the units of the forces; zero where there is no link."""
+        w = np.ones(len(steps))
+        if weights != "uniform":
+            w /= np.maximum(gaps / (self.gap or 1), 1)
+        if weights != "uniform" and self.step:
+            # A spring's pull grows with its length, so even a weak one would hold back a jump across the map.
+            w /= 1 + np.minimum(steps / self.jump, 1e3) ** _RELEASE
+        if weights == "movement":
+            w /= (steps / (self.step or 1)) ** _POWER + _STILL
+        return np.where(np.isnan(steps), 0, np.minimum(stability / 4 * w, _STIFFEST)).astype(np.float32)
+
+
+@storable("guide")
+@dataclass(frozen=True)
+class Guide:
+    """Turns a step in the input into a step on the map: a linear map gives its direction, `rate` its length."""
+
+    axes: np.ndarray  # (features, n_components)
+    rate: float
+
+    @classmethod
+    def fit(cls, features: Matrix, points: np.ndarray, previous: np.ndarray, steps: np.ndarray) -> "Guide":
+        """From the linear map that comes closest to a finished one."""
+        from sklearn.linear_model import Ridge
+
+        rows = sample_rows(len(points), _GUIDE_ROWS)
+        rows = rows[typical_rows(features[rows])]
+        sample = features[rows].astype(np.float64)
+        spread = float(np.sqrt(np.square(column_moments(sample)[1]).sum())) or 1.0
+        model = Ridge(alpha=_RIDGE * len(rows)).fit(sample / spread, points[rows].astype(np.float64))
+        axes = model.coef_.reshape(points.shape[1], -1).T / spread
+        projected = step_lengths(features @ axes, previous)
+        moved = steps > 0
+        return cls(axes, float(np.median(projected[moved] / steps[moved])) if moved.any() else 0.0)
+
+    def wanted(self, features: Matrix, earlier: Matrix, steps: np.ndarray, pace: Pace) -> np.ndarray:
+        """The map steps of rows that came from `earlier`; zero where `steps` is NaN."""
+        directions = (features - earlier) @ self.axes
+        lengths = np.linalg.norm(directions, axis=1)
+        # A jump's link is let go anyway, and its length would swamp the digits of the others.
+        wanted = self.rate * np.minimum(np.nan_to_num(steps), 10 * pace.jump)
+        return np.asarray(directions * (wanted / np.where(lengths > 0, lengths, np.inf))[:, None])

@@ -1,0 +1,173 @@
+"""Adding readings to a finished map, whose past stays where it is."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from embedkit.affinity import build_index
+from embedkit.affinity.steps import step_lengths
+from embedkit.core.clock import Times, elapsed, later_by
+from embedkit.core.codec import storable
+from embedkit.core.progress import Callback
+from embedkit.core.readings import stack_rows
+from embedkit.core.timeline import Timeline, count_within
+from embedkit.core.validation import Matrix
+from embedkit.optimize import Phase, descend, random_layout
+from embedkit.optimize.paths import Anchored
+from embedkit.strategies.dynamic.fleet import Fleet
+from embedkit.strategies.dynamic.frames import FrameDivergence, frame_graph
+from embedkit.strategies.dynamic.links import Guide, Pace
+from embedkit.strategies.dynamic.problem import Problem, Settings, Solution
+from embedkit.strategies.frozen.atlas import Atlas
+
+SCHEDULE = [Phase(45, momentum=0.85), Phase(15, momentum=0.5)]
+_JITTER = 0.01  # parts newcomers that start from the same landmark
+
+
+class Added(NamedTuple):
+    """One entry per reading. `novelty` is NaN in the frame scope."""
+
+    points: np.ndarray
+    input_step: np.ndarray
+    map_step: np.ndarray
+    novelty: np.ndarray
+
+
+@storable("dynamic_live")
+@dataclass
+class Live:
+    """What updates go on from, beside the `Fleet`. None of it grows with the history."""
+
+    settings: Settings
+    pace: Pace
+    guide: Guide | None
+    last_time: np.ndarray  # (1,)
+    time_kind: str
+    n_frames: int
+    n_readings: int
+    atlas: Atlas | None  # when pooled
+    landmarks: tuple[Matrix, np.ndarray] | None  # otherwise: the features and points of the last full frame
+
+    @classmethod
+    def after(cls, problem: Problem, solution: Solution) -> tuple["Live", Fleet]:
+        timeline, features, points = problem.timeline, problem.features, solution.points
+        atlas = landmarks = None
+        if problem.index is not None:
+            embedding = torch.as_tensor(points, device=problem.device)
+            atlas = Atlas.build(problem.index, embedding, perplexity=problem.settings.perplexity)
+        else:
+            sizes = timeline.frame_sizes
+            rows = np.flatnonzero(timeline.frame == np.flatnonzero(2 * sizes >= sizes.mean())[-1])
+            landmarks = features[rows], points[rows]
+        times = timeline.frame_times
+        live = cls(
+            problem.settings, problem.pace, solution.guide, times.values[-1:], times.kind,
+            timeline.n_frames, len(points), atlas, landmarks,
+        )  # fmt: skip
+        last = timeline.path_order[np.cumsum(np.bincount(timeline.unit)) - 1]
+        return live, Fleet.from_arrays(
+            timeline.unit_ids, features[last], points[last], timeline.times.values[last]
+        )
+
+    def next_times(self, fleet: Fleet, ids: np.ndarray, frames: np.ndarray) -> Times:
+        """Times at the usual gap for new frames 0, 1, ...: after the last, or when pooled each unit's own."""
+        start = fleet.last_times(ids, self.last_time[0]) if self.settings.pooled else self.last_time
+        return Times(later_by(start, (frames + 1) * (self.pace.gap or 1)), self.time_kind)
+
+    def check_order(self, fleet: Fleet, timeline: Timeline) -> None:
+        """Frames must follow the last frame; pooled readings only their own unit's last."""
+        times, ids = timeline.times, timeline.unit_ids[timeline.unit]
+        if times.kind != self.time_kind:
+            raise ValueError(f"The map's times are {self.time_kind}, but the update's are {times.kind}.")
+        if self.settings.pooled:
+            last = fleet.last_times(ids, self.last_time[0])
+            late = np.flatnonzero((times.values <= last) & fleet.knows(ids))
+        else:
+            last, late = self.last_time, np.flatnonzero(times.values[:1] <= self.last_time)
+        if late.size:
+            row = late[0]
+            whose = f"reading of id {ids[row].item()!r}" if self.settings.pooled else "frame"
+            raise ValueError(
+                f"The update's time {times.describe(row)} is not after the last {whose}, at "
+                f"{Times(last, times.kind).describe(row)}. The past cannot change: fit again to add older rows."
+            )
+
+    def add(
+        self,
+        fleet: Fleet,
+        features: Matrix,
+        timeline: Timeline,
+        device: torch.device,
+        callback: Callback | None,
+    ) -> Added:
+        """Map rows that are sorted by frame, in rounds in which no unit occurs twice."""
+        ids, times = timeline.unit_ids[timeline.unit], timeline.times.values
+        rounds = count_within(timeline.unit) if self.settings.pooled else timeline.frame
+        order = np.argsort(rounds, kind="stable")
+        parts = [
+            self._add_round(fleet, features[rows], ids[rows], times[rows], device, callback)
+            for rows in np.split(order, np.cumsum(np.bincount(rounds))[:-1])
+        ]
+        if self.settings.pooled:
+            self.n_frames += timeline.n_frames
+        return Added(*(np.concatenate(field)[np.argsort(order)] for field in zip(*parts, strict=True)))
+
+    def _add_round(
+        self, fleet: Fleet, features: Matrix, ids: np.ndarray, times: np.ndarray, device: torch.device,
+        callback: Callback | None,
+    ) -> Added:  # fmt: skip
+        settings, n = self.settings, len(ids)
+        device = device if self.atlas is None else self.atlas.embedding.device
+        latest = fleet.recall(ids, features, times, settings.n_components)
+        previous = np.append(np.where(latest.known, n + np.arange(n), -1), np.full(n, -1))
+        both = stack_rows([features, latest.features])
+        steps = step_lengths(both, previous, settings.metric, settings.metric_params)[:n]
+        gaps = np.where(latest.known, elapsed(times, latest.times), np.nan)
+        pace = self.pace.completed(steps, gaps)
+        stiffness = torch.as_tensor(
+            pace.stiffness(settings.stability, settings.weights, steps, gaps), device=device
+        )
+        anchors = latest.points
+        if self.guide is not None:
+            anchors = anchors + self.guide.wanted(features, latest.features, steps, pace).astype(np.float32)
+
+        if self.atlas is not None:
+            placed = self.atlas.place(features, torch.as_tensor(anchors, device=device), stiffness)
+            points, novelty = placed.embedding.cpu().numpy(), placed.novelty.cpu().numpy()
+        else:
+            start = self._start(features, anchors, latest.known & ~pace.jumped(steps))
+            mean_size = (self.n_readings + n) / (self.n_frames + 1)
+            sizes = np.array([n])
+            graph = frame_graph(
+                features, sizes, settings.perplexity, settings.metric, settings.metric_params, device
+            )
+            objective = Anchored(
+                FrameDivergence(graph, sizes, mean_size), torch.as_tensor(anchors, device=device), stiffness
+            )
+            points = descend(objective, start.to(device), SCHEDULE, callback=callback).points.cpu().numpy()
+            novelty = np.full(n, np.nan, np.float32)
+            self.n_frames += 1
+            if 2 * n >= mean_size:
+                self.landmarks = features, points
+
+        self.pace, self.n_readings = pace, self.n_readings + n
+        self.last_time = np.maximum(self.last_time, times.max())
+        fleet.remember(ids, features, points, times)
+        map_steps = np.where(latest.known, np.linalg.norm(points - latest.points, axis=1), np.nan)
+        return Added(points, steps, map_steps, novelty)
+
+    def _start(self, features: Matrix, anchors: np.ndarray, steady: np.ndarray) -> torch.Tensor:
+        """Steady units start where they were. The others start at the reading most like them, since a
+        descent cannot carry a point across the map."""
+        start, settings = torch.tensor(anchors), self.settings
+        loose, held = np.flatnonzero(~steady), np.flatnonzero(steady)
+        if loose.size:
+            assert self.landmarks is not None
+            known = stack_rows([features[held], self.landmarks[0]])
+            index = build_index(known, settings.metric, settings.metric_params, exact=True)
+            places = torch.from_numpy(np.concatenate([anchors[held], self.landmarks[1]]))
+            jitter = random_layout(len(loose), settings.n_components, settings.seed)
+            start[loose] = places[index.query(features[loose], 1).indices[:, 0]] + _JITTER * jitter
+        return start

@@ -1,0 +1,162 @@
+"""The joint descent over all frames: prepared once, solved for any λ."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from embedkit.affinity import Affinities, build_index
+from embedkit.affinity.steps import step_lengths
+from embedkit.core.clock import elapsed
+from embedkit.core.codec import storable
+from embedkit.core.graph import inverse_permutation
+from embedkit.core.preprocess import typical_rows
+from embedkit.core.progress import Callback
+from embedkit.core.timeline import Timeline
+from embedkit.core.validation import Matrix
+from embedkit.forces import Repulsion
+from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
+from embedkit.optimize.paths import Paths, Tethered
+from embedkit.strategies.dynamic.frames import FrameDivergence, frame_graph
+from embedkit.strategies.dynamic.links import Guide, Pace
+
+SCHEDULE = [
+    Phase(60, 4.0, 0.9, final_exaggeration=1.0),
+    Phase(110, momentum=0.96),
+    Phase(30, momentum=0.8),
+]
+GAINS = False
+SHIFT = True
+
+
+@storable("dynamic_settings")
+@dataclass(frozen=True)
+class Settings:
+    """The checked arguments of a fit, which its updates go on using."""
+
+    n_components: int
+    pooled: bool
+    stability: float
+    weights: str
+    perplexity: list[float]
+    metric: Any
+    metric_params: dict[str, Any]
+    seed: int
+
+
+class Solution(NamedTuple):
+    points: np.ndarray
+    kl_divergence: float
+    n_iter: int
+    guide: Guide | None
+
+
+class Problem:
+    """Affinities, links and a start for `features`, whose rows are sorted by frame and then by unit."""
+
+    def __init__(
+        self, features: Matrix, timeline: Timeline, settings: Settings, device: torch.device
+    ) -> None:
+        self.features, self.timeline, self.settings, self.device = features, timeline, settings, device
+        metric, params, previous = settings.metric, settings.metric_params, timeline.previous
+        self.divergence: Objective
+        if settings.pooled:
+            pool = Affinities(
+                features, settings.perplexity, metric=metric, metric_params=params, device=device
+            )
+            self.index, self.order = pool.index, pool.order
+            self.divergence = Divergence(pool.graph, Repulsion())
+        else:
+            sizes = timeline.frame_sizes
+            graph = frame_graph(features, sizes, settings.perplexity, metric, params, device)
+            self.index, self.order = None, torch.arange(graph.n_rows, device=device)
+            self.divergence = FrameDivergence(graph, sizes, float(sizes.mean()))
+        self.rank = inverse_permutation(self.order)
+        times = timeline.times.values
+        self.steps = step_lengths(features, previous, metric, params)
+        self.gaps = np.where(previous < 0, np.nan, elapsed(times, times[previous]))
+        self.pace = Pace().completed(self.steps, self.gaps)
+        self.start = self._start()
+
+    def solve(self, stability: float, callback: Callback | None = None, rows: Any = slice(None)) -> Solution:
+        """`rows` picks the points that the callback is shown."""
+        guide = None
+        if self.settings.weights == "guided":
+            # The guide's units are the map's, which only a first map can tell.
+            draft = self._descend(self._objective(stability, "movement"))
+            guide = Guide.fit(self.features, draft.points, self.timeline.previous, self.steps)
+        objective = self._objective(stability, self.settings.weights, guide)
+        return self._descend(objective, callback, rows)._replace(guide=guide)
+
+    def _objective(self, stability: float, weights: str, guide: Guide | None = None) -> Tethered:
+        along, previous = self.timeline.path_order, self.timeline.previous
+        stiffness = self.pace.stiffness(stability, weights, self.steps, self.gaps)[along]
+        starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
+        paths = Paths(self.rank[self._tensor(along)], self._tensor(stiffness), starts)
+        if guide is None:
+            return Tethered(self.divergence, paths)
+        walked = guide.wanted(self.features, self.features[previous], self.steps, self.pace)[along].cumsum(0)
+        offsets = np.empty(walked.shape, np.float32)
+        offsets[along] = walked - np.repeat(walked[starts[:-1]], np.diff(starts), axis=0)
+        return Tethered(self.divergence, paths, self._tensor(offsets)[self.order])
+
+    def _descend(
+        self, objective: Tethered, callback: Callback | None = None, rows: Any = slice(None)
+    ) -> Solution:
+        def centred(points: Tensor) -> Tensor:
+            return (points - points.mean(dim=0))[self.rank]
+
+        # Gains differ from point to point, and would tear at stiff links.
+        result = descend(
+            objective,
+            self.start,
+            SCHEDULE,
+            callback=callback,
+            present=lambda points: centred(points)[rows],
+            use_gains=GAINS,
+        )
+        points = centred(result.points).cpu().numpy()
+        if not self.settings.pooled:
+            self._place_loners(points)
+        return Solution(points, objective.cost(result.points), result.n_iter, None)
+
+    def _start(self) -> Tensor:
+        """One projection of all frames, in which a unit that has not moved keeps its very place."""
+        features = self.features
+        if SHIFT and not (self.settings.pooled or scipy.sparse.issparse(features)):
+            features = _without_drift(features, self.timeline)
+        layout = pca_layout(features, self.settings.n_components, self.settings.seed)
+        along = self.timeline.path_order
+        last_move = np.maximum.accumulate(np.where(self.steps[along] == 0, 0, np.arange(len(along))))
+        layout[along] = layout[along[last_move]]
+        return layout.to(self.device)[self.order]
+
+    def _place_loners(self, points: np.ndarray) -> None:
+        """A unit that never shares a frame feels no force; it goes to the reading most like it."""
+        unit, company = self.timeline.unit, self.timeline.frame_sizes[self.timeline.frame] > 1
+        alone = ~np.isin(unit, unit[company])
+        if alone.any() and not alone.all():
+            settings, others = self.settings, np.flatnonzero(~alone)
+            index = build_index(self.features[others], settings.metric, settings.metric_params, exact=True)
+            nearest = index.query(self.features[np.flatnonzero(alone)], 1).indices[:, 0]
+            points[alone] = points[others[nearest.numpy()]]
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+
+def _without_drift(features: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """Rows less their frame's mean: a shared drift is invisible to the frames, and must not take the axes.
+
+    A small frame's mean says more about who is in it, so it borrows that of the full frame before.
+    """
+    sizes, typical = timeline.frame_sizes, typical_rows(features)
+    starts = np.cumsum(sizes) - sizes
+    counts = np.maximum(np.add.reduceat(typical, starts, dtype=np.int64), 1)
+    means = np.add.reduceat(features * typical[:, None], starts, dtype=np.float64) / counts[:, None]
+    full = np.flatnonzero(2 * sizes >= sizes.mean())
+    lender = full[np.maximum(np.searchsorted(full, np.arange(len(sizes)), side="right") - 1, 0)]
+    return np.asarray(features - means.astype(features.dtype)[lender[timeline.frame]])
