@@ -123,7 +123,8 @@ class PairwiseIndex:
                 )
             # A key is a distance's bits above a row number, so that ties go to the lower row.
             scaled = np.minimum(block / self.unit, _FARTHEST, dtype=np.float64).astype(np.float32)
-            scaled[(columns < 0) | (columns == (-1 if skip is None else skip[rows, None]))] = np.inf
+            absent = (columns < 0) | (columns == (-1 if skip is None else skip[rows, None]))
+            np.copyto(scaled, np.inf, where=absent)
             keys = np.empty(block.shape, np.int64)
             halves = keys.view(np.int32)
             halves[:, 0::2], halves[:, 1::2] = columns, np.abs(scaled).view(np.int32)
