@@ -1,0 +1,159 @@
+"""Learning from new rows without the old ones, and without moving the old map.
+
+Rows like the training rows already have their places. Groups of unfamiliar rows get a map of their own in
+free space. Rows drawn from the summary stand in for the old ones, to hold them in place and to measure that.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from embedkit.affinity import build_index
+from embedkit.core.codec import storable
+from embedkit.core.graph import Graph
+from embedkit.core.progress import Callback
+from embedkit.core.validation import Matrix
+from embedkit.strategies.parametric.codebook import nearest, shuffled
+from embedkit.strategies.parametric.fitting import points_of
+from embedkit.strategies.parametric.forward import forward, in_blocks
+from embedkit.strategies.parametric.model import Model
+from embedkit.strategies.parametric.networks import RegionNetwork, Regions
+from embedkit.strategies.parametric.objectives import regress
+from embedkit.strategies.parametric.regions import Lesson, choose, cut_map, fit_offsets, learn_choice
+from embedkit.strategies.parametric.settings import Settings
+from embedkit.strategies.parametric.summary import Summary
+from embedkit.strategies.parametric.training import Monitor, Stage
+
+_SMALLEST_GROUP = 10
+_UNFAMILIAR = 0.85  # mean novelty of a row's surroundings; ordinary rows have 0.5
+_STAND_INS = 8192
+_CANDIDATE_SITES = 4096
+
+
+@storable("network_shift")
+@dataclass(frozen=True)
+class Shift:
+    """How far `partial_fit` moved the old map, in its own units, and how much it added."""
+
+    median: float = 0.0
+    p95: float = 0.0
+    max: float = 0.0
+    moved: float = 0.0  # the share of old rows that moved by more than 5% of the map's radius
+    n_added: int = 0  # new rows that were unfamiliar, and were given new ground
+
+
+def extend(
+    old: Model,
+    values: Matrix,
+    settings: Settings,
+    make_map: Callable[[Matrix], Tensor],
+    generator: torch.Generator,
+    callback: Callback | None,
+) -> tuple[Model, Shift, dict[str, list[float]]]:
+    """A model that also knows these checked rows, how far it differs from `old`, and its losses."""
+    if values.shape[0] <= _SMALLEST_GROUP:
+        return old, Shift(), {}
+    model = replace(old, intake=replace(old.intake), network=copy.deepcopy(old.network))
+    points = torch.from_numpy(points_of(model.intake, values)).to(old.device)
+    groups = _unfamiliar_groups(points, old.summary)
+    added = groups >= 0
+    if not added.any():
+        return old, Shift(), {}
+
+    probes = old.intake.inputs(old.summary.draw(_STAND_INS, generator))
+    before = forward(old.network, probes)
+    radius = (before - before.mean(dim=0)).square().sum(dim=1).mean().sqrt().clamp(min=1e-3)
+    n_added, n_old = int(added.sum()), float(old.summary.counts.sum())
+    new_inputs = model.intake.inputs(points[added])
+    layout = make_map(values[added.cpu().numpy()]).to(old.device)
+    guesses = forward(old.network, new_inputs)
+    targets = _settle(layout, groups[added], guesses, before, radius, n_old, generator)
+
+    stand_ins = old.summary.draw(min(4 * _STAND_INS, max(_STAND_INS // 2, 2 * n_added)), generator)
+    kept_inputs = old.intake.inputs(torch.cat([stand_ins, points[~added]]))
+    n = n_added + len(kept_inputs)
+    monitor = Monitor(callback)
+    stage = Stage(*settings.imitation(n), generator, monitor, settings.kind != "custom")
+    monitor.n_epochs, monitor.get_kl = stage.n_epochs, lambda: float("nan")
+    monitor.get_embedding = lambda: forward(model.network, model.intake.inputs(points))
+    count = max(int(groups.max()) + 1, settings.n_regions(n_added) * n_added // int(n_added + n_old / 4) + 8)
+    _learn(model.network, new_inputs, targets, kept_inputs, min(count, n_added), stage)
+
+    model.summary = Summary.fit(points[added][shuffled(n_added, generator)], generator, old.summary)
+    moves = (forward(model.network, probes) - before).norm(dim=1)
+    sizes = moves.median(), moves.quantile(0.95), moves.max(), (moves > 0.05 * radius).float().mean()
+    median, p95, longest, moved = map(float, sizes)
+    return model, Shift(median, p95, longest, moved, n_added), monitor.history
+
+
+def _neighbors(points: Tensor) -> Tensor:
+    index = build_index(points.cpu().numpy(), device=points.device)
+    return index.own_neighbors(min(_SMALLEST_GROUP, len(points) - 1)).indices.long()
+
+
+def _unfamiliar_groups(points: Tensor, summary: Summary) -> Tensor:
+    """A group number for rows that lie together where the training rows did not, and -1 for the rest."""
+    neighbors = _neighbors(points)
+    novelty = torch.from_numpy(summary.novelty(points)).to(points.device)
+    # One row's novelty is weak evidence. Where that of all its surroundings is high, the ground is new.
+    for _ in range(3):
+        novelty = (novelty + novelty[neighbors].sum(dim=1)) / (1 + neighbors.shape[1])
+    unfamiliar = novelty > _UNFAMILIAR
+    links = Graph.from_rows(neighbors, (unfamiliar[:, None] & unfamiliar[neighbors]).float()).to_scipy()
+    links.eliminate_zeros()
+    labels = connected_components(links, directed=False)[1]
+    large = np.bincount(labels) >= _SMALLEST_GROUP
+    return torch.from_numpy(np.where(large, large.cumsum() - 1, -1)[labels]).to(points.device)
+
+
+def _settle(
+    layout: Tensor,
+    groups: Tensor,
+    guesses: Tensor,
+    occupied: Tensor,
+    radius: Tensor,
+    n_old: float,
+    generator: torch.Generator,
+) -> Tensor:
+    """Move each group's layout, at the old map's density, to the free site nearest to its present place."""
+    targets, n_components = torch.empty_like(layout), layout.shape[1]
+    for group in torch.bincount(groups).argsort(descending=True, stable=True).tolist():
+        rows = groups == group
+        shape = layout[rows] - layout[rows].median(dim=0).values
+        size = radius * max(0.05, (len(shape) / n_old) ** (1 / n_components))
+        lengths = shape.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        shape *= size / lengths.clamp(min=lengths.quantile(0.95))
+        wish = guesses[rows].median(dim=0).values
+        span = (occupied - wish).norm(dim=1).max() + 2 * size + 0.1 * radius
+        steps = layout.new_empty((_CANDIDATE_SITES, n_components)).normal_(generator=generator)
+        distances = span * torch.linspace(0, 1, _CANDIDATE_SITES, device=layout.device)
+        steps *= (distances / steps.norm(dim=1))[:, None]
+        free = nearest(steps, occupied - wish)[1].sqrt() > 1.1 * size + 0.05 * radius
+        targets[rows] = shape + wish + steps[free.int().argmax()]
+        occupied = torch.cat([occupied, targets[rows][:_STAND_INS]])
+    return targets
+
+
+def _learn(network: Any, new: Tensor, targets: Tensor, kept: Tensor, n_regions: int, stage: Stage) -> None:
+    """Send the `new` inputs to `targets`, and keep the `kept` ones where they are."""
+    inputs, places = torch.cat([new, kept]), torch.cat([targets, forward(network, kept)])
+    own = torch.arange(len(new), len(inputs), device=inputs.device)
+    neighbors = _neighbors(new)
+    neighbors = torch.cat([neighbors, own[:, None].expand(-1, neighbors.shape[1])])
+    if not isinstance(network, RegionNetwork):
+        regress(network, inputs, places, neighbors, replace(stage, rate=stage.rate / 4))
+        return
+    n_fixed, old_homes = len(network.regions), choose(network, kept)[1]
+    more, homes = cut_map(in_blocks(network.encode, new), targets, n_regions, stage.generator)
+    parts = network.regions.state_dict(), more.state_dict()
+    network.regions = Regions(n_fixed + len(more), network.width, targets.shape[1], inputs.device)
+    network.regions.load_state_dict({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+    lesson = Lesson(inputs, places, torch.cat([homes + n_fixed, old_homes]), neighbors)
+    learn_choice(network, lesson, stage, n_fixed)
+    fit_offsets(network, lesson, stage.generator, n_fixed)

@@ -1,0 +1,153 @@
+"""From a user's rows to a network's inputs: centred, near one in size, and not too many."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor, nn
+
+from embedkit.core.codec import storable
+from embedkit.core.preprocess import InputSpace, column_moments, dense, robust_frame, typical_rows, unit_for
+from embedkit.core.validation import Matrix
+
+_NARROW = 128  # columns that a built-in network takes as they are
+_MOST_AXES = 256
+_MOST_ROWS_FOR_AXES = 10_000
+_MOST_SPARSE_COLUMNS = 1024
+_MARGIN = 2.0
+_TINY = 1e-300
+
+
+@storable("network_intake")
+@dataclass
+class Intake:
+    """The user's preprocessing (`space`), directions under an angular metric, then the network's `frame`."""
+
+    space: InputSpace
+    angular: str | None  # "cosine" or "correlation"
+    frame: InputSpace
+    limit: float = 1.0  # inputs are clipped here: one wild value must not derail training or overflow
+
+    @classmethod
+    def fit(cls, space: InputSpace, features: Matrix, metric: Any, *, reduce: bool) -> "Intake":
+        """Fit to features of `space`. With `reduce`, many columns give way to their main directions."""
+        sparse = scipy.sparse.issparse(features)
+        if sparse and not reduce and features.shape[1] > _MOST_SPARSE_COLUMNS:
+            raise ValueError(
+                f"A custom module takes dense rows, and X has {features.shape[1]:,} sparse columns. "
+                "Set pca to the module's input width, or pass a dense X."
+            )
+        angular = metric if metric in ("cosine", "correlation") else None
+        angular = "cosine" if angular and sparse else angular  # centring would fill the rows
+        rows = _directions(features, angular)
+        rows = rows[typical_rows(rows)]
+        unit = unit_for(robust_frame(rows)[1])
+        rows = rows if unit == 1 else rows.astype(np.float64) / unit
+        mean, deviation = column_moments(rows)
+        width, axes = rows.shape[1], None
+        if reduce and width > _NARROW:
+            axes = _main_axes(rows[:_MOST_ROWS_FOR_AXES], mean)
+        size = np.sqrt(np.square(deviation).sum() / min(width, _NARROW if reduce else width)) or 1.0
+        return cls(
+            space, angular, InputSpace(width, None, mean * unit, np.full(width, 1 / (size * unit)), axes)
+        )
+
+    @property
+    def width(self) -> int:
+        return self.frame.n_features if self.frame.axes is None else self.frame.axes.shape[1]
+
+    def points(self, values: Matrix) -> np.ndarray:
+        """Checked rows as novelty sees them: the inputs, then the length that any axes leave out."""
+        rows = _directions(self.space.apply(values), self.angular)
+        inputs = self.frame.apply(rows)
+        if self.frame.axes is None:
+            return inputs
+        left_out = _squared_lengths(rows, self.frame) - np.square(inputs, dtype=np.float64).sum(axis=1)
+        return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
+
+    def inputs(self, points: Tensor) -> Tensor:
+        """What the network is given for these `points`."""
+        return (points if self.frame.axes is None else points[:, :-1]).clamp(-self.limit, self.limit)
+
+    def admit(self, points: np.ndarray) -> None:
+        """Widen the limit to leave these points unclipped, but for absurdly far ones."""
+        self.limit = max(self.limit, _MARGIN * float(np.abs(points[typical_rows(points)]).max()))
+
+    def as_module(self) -> nn.Sequential:
+        """The same steps in tensor operations, from raw rows to inputs."""
+        angular = [Directions(self.angular == "correlation")] if self.angular else []
+        return nn.Sequential(Affine(self.space), *angular, Affine(self.frame), Clip(self.limit))
+
+
+def _directions(rows: Matrix, angular: str | None) -> Matrix:
+    if angular is None:
+        return rows
+    if scipy.sparse.issparse(rows):
+        rows = rows.astype(np.float64)
+        lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
+        return scipy.sparse.csr_array(rows.multiply(1 / np.maximum(lengths, _TINY)[:, None]))
+    rows = np.array(rows, np.float64, order="C")
+    if angular == "correlation":
+        rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), _TINY)[:, None]
+    return rows
+
+
+def _main_axes(rows: Matrix, mean: np.ndarray) -> np.ndarray:
+    from sklearn.utils.extmath import randomized_svd
+
+    rows = rows if scipy.sparse.issparse(rows) else rows - mean
+    count = min(_MOST_AXES, *rows.shape)
+    return np.ascontiguousarray(randomized_svd(rows, count, n_iter=2, random_state=0)[2].T, np.float64)
+
+
+def _squared_lengths(rows: Matrix, frame: Any) -> np.ndarray:
+    factor = frame.factor[0]
+    if scipy.sparse.issparse(rows):
+        rows, shift = rows.astype(np.float64) * factor, frame.shift * factor
+        return rows.multiply(rows).sum(axis=1) - 2 * (rows @ shift) + shift @ shift
+    centred = (dense(rows) - frame.shift) * factor
+    return np.einsum("ij,ij->i", centred, centred)
+
+
+class Affine(nn.Module):
+    """An `InputSpace` in float64, so that a large offset costs no precision."""
+
+    shift: Tensor | None
+    factor: Tensor | None
+    axes: Tensor | None
+
+    def __init__(self, space: InputSpace) -> None:
+        super().__init__()
+        for name in ("shift", "factor", "axes"):
+            part = getattr(space, name)
+            self.register_buffer(name, None if part is None else torch.tensor(part, device="cpu"))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = rows.double() if self.shift is None else rows.double() - self.shift
+        rows = rows if self.factor is None else rows * self.factor
+        return rows if self.axes is None else rows @ self.axes
+
+
+class Directions(nn.Module):
+    """Rows of length one; a zero row stays zero."""
+
+    def __init__(self, centred: bool) -> None:
+        super().__init__()
+        self.centred = centred
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = rows - rows.mean(dim=1, keepdim=True) if self.centred else rows
+        lengths = (rows * rows).sum(dim=1, keepdim=True).sqrt()
+        return rows / (lengths + (lengths == 0).double())
+
+
+class Clip(nn.Module):
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.limit = limit
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.float().clamp(-self.limit, self.limit)

@@ -1,0 +1,141 @@
+"""Teaching a region network to imitate a map: cut the map up, learn the choice, fit the offsets."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from embedkit.core.device import chunk_elements
+from embedkit.core.graph import starts_from
+from embedkit.core.threads import parallel_map, slices
+from embedkit.strategies.parametric.codebook import group_means, half_norms, kmeans, nearest, shuffled
+from embedkit.strategies.parametric.forward import in_blocks
+from embedkit.strategies.parametric.networks import RegionNetwork, Regions
+from embedkit.strategies.parametric.training import Adam, Gradients, Stage, blurred
+
+_OWN_VOTE = 0.3  # a row's own region; its neighbours' regions share the rest
+_SHARPNESS = 10.0
+_REACH = 3.0  # in radii of a region
+_RIDGE = 0.5
+_MOST_ROWS_PER_FIT = 96
+_TRIAL_ROWS = 8192
+
+
+@dataclass
+class Lesson:
+    """Rows, where they belong on the map, and the region that holds that place."""
+
+    inputs: Tensor  # (n, inputs)
+    targets: Tensor  # (n, n_components)
+    homes: Tensor  # (n,)
+    neighbors: Tensor  # (n, k) rows nearby in the input space
+
+
+def cut_map(codes: Tensor, targets: Tensor, count: int, generator: torch.Generator) -> tuple[Regions, Tensor]:
+    """At most `count` regions without offsets yet, and the region of each row."""
+    middle = targets.mean(dim=0)
+    centres, homes = kmeans(targets - middle, count, generator)
+    regions = Regions(len(centres), codes.shape[1], targets.shape[1], codes.device)
+    regions.centres.data = centres + middle
+    radii = _radii(targets, regions.centres.data, homes)
+    regions.reaches = _REACH * radii.clamp(min=radii.median())
+    regions.set_prototypes(group_means(codes, homes, len(centres)))
+    return regions, homes
+
+
+def _radii(points: Tensor, centres: Tensor, groups: Tensor) -> Tensor:
+    """Each group's root mean square distance from its centre; the usual one where that is zero."""
+    radii = group_means((points - centres[groups]).square().sum(dim=1), groups, len(centres)).sqrt()
+    spread = radii > 0
+    return radii.where(spread, radii[spread].median() if spread.any() else 1e-3)
+
+
+def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: int = 0) -> None:
+    """Train the choice of region by cross-entropy. With `n_fixed`, only the later prototypes move."""
+    regions, n = network.regions, len(lesson.inputs)
+    start, codes = regions.prototypes, in_blocks(network.encode, lesson.inputs)
+    # Every step and temperature is in units of the region's own radius: densities differ widely.
+    radii = _radii(codes, start, lesson.homes)
+    sharpness = _SHARPNESS / (radii.square() + 1e-5 * start.square().sum(dim=1))  # float32 resolves no more
+    units = radii[:, None] * (1.8 / network.width**0.5)
+    groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(start, requires_grad=True)], 1.0)]
+    if not n_fixed:
+        layers = list(network.bend.parameters())
+        groups += [(layers[:-2], 1.0), (layers[-2:], float(units.quantile(0.25)))]
+    units[:n_fixed] = 0
+    optimizer = Adam(groups, stage.rate, stage.n_epochs * stage.n_batches(n))
+    shares = start.new_full((1 + lesson.neighbors.shape[1],), (1 - _OWN_VOTE) / lesson.neighbors.shape[1])
+    shares[0] = _OWN_VOTE
+
+    def learn_from(shard: tuple[Tensor, ...]) -> tuple[Tensor, Gradients]:
+        inputs, votes = shard
+        prototypes, codes = start + units * moves, network.encode(inputs)
+        with torch.no_grad():
+            scores = torch.addmm(-half_norms(prototypes), codes, prototypes.T)
+            errors = scores.mul_(sharpness[votes[:, :1]]).softmax(dim=1).add_(1e-15)  # subnormals are slow
+            given = errors.gather(1, votes)
+            errors.scatter_(1, votes, given - (votes[:, :, None] == votes[:, None]).float() @ shares)
+            pulls = (errors.T @ codes).addcmul_(errors.sum(dim=0)[:, None], prototypes, value=-1)
+            slopes = [pulls, errors @ prototypes]
+        return -(given.log() @ shares).sum(), optimizer.gradients([prototypes, codes], slopes)
+
+    trial = shuffled(n, stage.generator)[:_TRIAL_ROWS]
+    untrained = _miss(network, lesson, trial), {k: v.clone() for k, v in network.state_dict().items()}
+    for _ in stage.epochs():
+        loss = start.new_zeros(())
+        for rows in stage.batches(n):
+            votes = lesson.homes[torch.cat([rows[:, None], lesson.neighbors[rows]], dim=1)]
+            inputs = blurred(lesson.inputs, rows, lesson.neighbors, stage.generator)
+            losses, gradients = zip(*parallel_map(learn_from, stage.shards(inputs, votes)), strict=True)
+            optimizer.step(gradients)
+            loss += sum(losses)
+        regions.set_prototypes(start + units * moves)
+        stage.monitor.record("imitate", loss / n)
+    # Where the inputs already sort themselves into regions, as in few dimensions, steps only add noise.
+    if _miss(network, lesson, trial) > untrained[0]:
+        network.load_state_dict(untrained[1])
+
+
+def choose(network: RegionNetwork, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's code and region."""
+    codes = in_blocks(network.encode, inputs)
+    return codes, nearest(codes, network.regions.prototypes)[0]
+
+
+def _miss(network: RegionNetwork, lesson: Lesson, rows: Tensor) -> float:
+    """How far the regions chosen for these rows lie from their neighbours' places."""
+    regions, chosen = network.regions, choose(network, lesson.inputs[rows])[1]
+    gaps = (lesson.targets[lesson.neighbors[rows]] - regions.centres.data[chosen, None]).norm(dim=2)
+    return float((gaps * (_REACH / regions.reaches.median())).square().log1p().mean())
+
+
+@torch.no_grad()
+def fit_offsets(network: RegionNetwork, lesson: Lesson, generator: torch.Generator, n_fixed: int = 0) -> None:
+    """A ridge regression in each region but the first `n_fixed`, on the rows that really choose it."""
+    order = shuffled(len(lesson.inputs), generator)
+    regions, targets = network.regions, lesson.targets[order]
+    codes, chosen = choose(network, lesson.inputs[order])
+    counts = torch.bincount(chosen, minlength=len(regions))
+    origins = group_means(codes, chosen, len(regions)).where(counts[:, None] > 0, regions.prototypes)
+    regions.origins[n_fixed:] = origins[n_fixed:]
+    regions.spreads[n_fixed:] = _radii(codes, origins, chosen)[n_fixed:]
+
+    members, starts = chosen.argsort(stable=True), starts_from(counts)
+    slots = torch.arange(min(_MOST_ROWS_PER_FIT, int(counts.max())), device=codes.device)
+    ridge = _RIDGE * torch.eye(network.width + 1, dtype=codes.dtype, device=codes.device)
+
+    @torch.no_grad()
+    def fit(part: slice) -> None:
+        own = torch.arange(n_fixed + part.start, n_fixed + part.stop, device=codes.device)[:, None]
+        rows = members[(starts[own] + slots).clamp(max=len(members) - 1)]
+        offsets = (targets[rows] - regions.centres[own]) / regions.reaches[own, None]
+        # A row whose place is far from the region it chooses must not tilt the region.
+        weights = (slots < counts[own]) / (1 + offsets.square().sum(dim=2).square())
+        design = torch.nn.functional.pad(regions.localize(codes[rows], own), (0, 1), value=1.0)
+        weighted = (design * weights[..., None]).mT
+        solution = torch.linalg.solve(weighted @ design + ridge, weighted @ offsets).mT
+        regions.slopes[own[:, 0]] = solution[..., :-1]
+        regions.centres[own[:, 0]] += solution[..., -1] * regions.reaches[own]
+
+    size = chunk_elements(codes.device) // (len(ridge) * max(len(ridge), len(slots)))
+    parallel_map(fit, slices(len(regions) - n_fixed, size))

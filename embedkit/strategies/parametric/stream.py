@@ -1,0 +1,132 @@
+"""Streams: reading items of any form, setting bad rows aside, and watching for drift."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from embedkit.core.preprocess import InputSpace, dense
+from embedkit.core.validation import Matrix
+
+_LEAST_DRIFT = 0.05
+_FALSE_ALARMS = 1e-4  # chance that one window of ordinary rows counts as drifted
+_FEWEST_ROWS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class StreamBatch:
+    """The result for one item of a stream. For a single row, the fields lack their first axis.
+
+    Attributes
+    ----------
+    embedding : (m, n_components), NaN for a bad row
+    novelty : (m,) in [0, 1], NaN for a bad row
+    bad : (m,) which rows could not be used
+    errors : what was wrong with each, by row number in the whole stream, counting from 0
+    drift : a lower bound on the share of recent rows that are unlike the training rows; NaN at first
+    drifted : whether that is more than chance explains, and enough to retrain for
+    """
+
+    embedding: Any
+    novelty: Any
+    bad: Any
+    errors: dict[int, str]
+    drift: float
+    drifted: bool
+
+
+class Drift:
+    """Ordinary rows have uniform novelty. Drift is the largest excess over that in a window of rows."""
+
+    def __init__(self, window: int) -> None:
+        self._window, self._recent = window, np.empty(0, np.float32)
+
+    def update(self, novelty: np.ndarray, n_calibration: int) -> tuple[float, bool]:
+        self._recent = np.concatenate([self._recent, novelty[-self._window :]])[-self._window :]
+        n = len(self._recent)
+        if n < min(self._window, _FEWEST_ROWS):
+            return math.nan, False
+        drift = max(0.0, float((np.sort(self._recent) - np.arange(n) / n).max()))
+        # The one-sided Kolmogorov-Smirnov bound for two samples: the calibration is a sample too.
+        chance = math.sqrt(-math.log(_FALSE_ALARMS) / 2 * (1 / n + 1 / n_calibration))
+        return drift, drift > max(_LEAST_DRIFT, chance)
+
+
+def is_row(item: Any) -> bool:
+    """Whether an item is a single row, good or bad, rather than a batch."""
+    if hasattr(item, "shape"):
+        return len(item.shape) < 2
+    if isinstance(item, list | tuple):
+        return len(item) > 0 and not any(_has_cells(part) for part in item)
+    return True
+
+
+def _has_cells(item: Any) -> bool:
+    return isinstance(item, list | tuple | Mapping) or len(getattr(item, "shape", ())) > 0
+
+
+def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
+    """An item's rows, and what is wrong with each bad one by position. A bad row's values mean nothing."""
+    if is_row(item):
+        values, errors = _read_rows([item], space)
+    elif isinstance(item, list | tuple):
+        values, errors = _read_rows(item, space)
+    else:
+        values, errors = _read_table(item, space)
+    if np.isfinite(values.data if scipy.sparse.issparse(values) else values).all():
+        return values, errors
+    for row in np.flatnonzero(~np.isfinite(values @ np.zeros(space.n_features))).tolist():
+        cells = dense(values[row : row + 1])[0]
+        column = int(np.isfinite(cells).argmin())
+        name = repr(space.columns[column]) if space.columns else column
+        errors[row] = f"column {name} is {'missing or NaN' if np.isnan(cells[column]) else 'infinite'}"
+    return values, dict(sorted(errors.items()))
+
+
+def _read_table(table: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
+    """A failing table is halved until the rows at fault stand alone."""
+    try:
+        return space.check(table, finite=False), {}
+    except (ValueError, TypeError) as error:
+        n = table.shape[0]
+        if n <= 1 or scipy.sparse.issparse(table):
+            return np.zeros((n, space.n_features)), dict.fromkeys(range(n), str(error))
+        if isinstance(table, np.ndarray):
+            return _read_rows(table, space)
+    rows = getattr(table, "iloc", table)
+    (first, errors), (second, later) = (_read_table(half, space) for half in (rows[: n // 2], rows[n // 2 :]))
+    return np.concatenate([first, second]), errors | {n // 2 + row: why for row, why in later.items()}
+
+
+def _read_rows(rows: Any, space: InputSpace) -> tuple[np.ndarray, dict[int, str]]:
+    values, errors = np.zeros((len(rows), space.n_features)), {}
+    for position, row in enumerate(rows):
+        try:
+            values[position] = _cells(row, space)
+        except (ValueError, TypeError, OverflowError) as error:
+            errors[position] = str(error)
+    return values, errors
+
+
+def _cells(row: Any, space: InputSpace) -> np.ndarray:
+    if space.columns and hasattr(row, "_asdict") and set(space.columns) & set(row._fields):
+        row = row._asdict()
+    if hasattr(row, "keys"):
+        if space.columns and any(isinstance(key, str) for key in row.keys()):  # noqa: SIM118 (a Series)
+            if missing := [name for name in space.columns if name not in row]:
+                raise ValueError(f"it lacks the columns {', '.join(map(repr, missing[:10]))}")
+            row = [row[name] for name in space.columns]
+        elif isinstance(row, Mapping):
+            raise ValueError("its columns cannot be matched by name: fit the model on a data frame")
+    if hasattr(row, "detach"):
+        row = row.detach().cpu().double().numpy()
+    if np.iscomplexobj(row):
+        raise ValueError("it holds complex numbers")
+    cells = np.asarray(dense(row), np.float64)
+    if cells.shape != (space.n_features,):
+        found = f"{len(cells)} values" if cells.ndim == 1 else f"the shape {cells.shape}"
+        raise ValueError(f"it has {found}, but the model expects {space.n_features} features")
+    return cells

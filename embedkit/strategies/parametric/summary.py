@@ -1,0 +1,115 @@
+"""What the training rows looked like, in a size that does not depend on their number."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity.novelty import CALIBRATION_ROWS, NoveltyScale
+from embedkit.core.codec import storable
+from embedkit.core.kernels import as_array, uses_kernels
+from embedkit.strategies.parametric.codebook import (
+    group_means,
+    half_norms,
+    kmeans,
+    nearest,
+    nearest_in_arrays,
+    shuffled,
+)
+
+_MOST_CELLS = 1024
+_ROWS_PER_CELL = 8
+_PRIOR_ROWS = 10  # a cell's radius leans on the usual one as if that were this many of its rows
+_LOCAL = 0.5
+_BLEND_NEIGHBORS = 6
+
+
+def held_out_count(n: int) -> int:
+    """Rows to keep away from everything that novelty is measured with, so that they can calibrate it."""
+    return min(CALIBRATION_ROWS, max(1, n // 3))
+
+
+@storable("network_summary")
+@dataclass
+class Summary:
+    """k-means cells of the training rows. A row's score is its distance to the nearest one."""
+
+    centres: Tensor  # (cells, width)
+    radii: Tensor  # (cells,) root mean square distance of a cell's rows
+    counts: Tensor  # (cells,) training rows that each stands for
+    grain: Tensor  # (width,) how rows scatter about their centres, of length one
+    scale: NoveltyScale
+
+    def check_stored(self) -> None:
+        count, width = self.centres.shape
+        shapes = self.radii.shape, self.counts.shape, self.grain.shape
+        if count == 0 or shapes != ((count,), (count,), (width,)):
+            raise ValueError("the summary's arrays do not agree")
+
+    @classmethod
+    def fit(cls, points: Tensor, generator: torch.Generator, earlier: "Summary | None" = None) -> "Summary":
+        """Summarise shuffled `points`, the last of which calibrate, on top of an `earlier` summary."""
+        n, n_held = len(points), held_out_count(len(points))
+        members, held = points[:-n_held], points[-n_held:]
+        wanted = _MOST_CELLS if earlier is None else _MOST_CELLS * n // (n + int(earlier.counts.sum())) + 16
+        centres, cells = kmeans(members, max(1, min(wanted, len(members) // _ROWS_PER_CELL)), generator)
+        scatter = (members - centres[cells]).square()
+        counts, variances = torch.bincount(cells).float(), group_means(scatter, cells, len(centres))
+        # A cell of one is a stray row, which must not make its like look ordinary.
+        kept = counts >= counts.max().clamp(max=2)
+        centres, counts, variances = centres[kept], counts[kept], variances[kept]
+        squared = variances.sum(dim=1) * counts / (counts - 1).clamp(min=1)
+        squared = (counts * squared + _PRIOR_ROWS * squared.median()) / (counts + _PRIOR_ROWS)
+        radii = squared.sqrt().clamp(min=1e-6)
+        grain = (variances / squared[:, None].clamp(min=1e-12)).mean(dim=0).sqrt()
+        parts = [centres, radii, counts * (n / counts.sum())]
+        if earlier is not None:
+            before = earlier.centres, earlier.radii, earlier.counts
+            parts, grain = [torch.cat(pair) for pair in zip(before, parts, strict=True)], earlier.grain
+        grain = grain / grain.norm().clamp(min=1e-12)
+        summary = cls(parts[0], parts[1], parts[2], grain, NoveltyScale(np.zeros(1)))
+        scores = summary.scores(held)
+        if earlier is not None:
+            scores = _pooled(earlier.scale.scores, float(earlier.counts.sum()), scores, n)
+        summary.scale = NoveltyScale.fit(scores)
+        return summary
+
+    def scores(self, points: Tensor) -> np.ndarray:
+        centres, halves, units = self._on_host
+        if uses_kernels(points):
+            cells, squared = nearest_in_arrays(as_array(points), centres, halves)
+        else:
+            cells, squared = (part.numpy(force=True) for part in nearest(points, self.centres))
+        return np.sqrt(squared) / units[cells]
+
+    def novelty(self, points: Tensor) -> np.ndarray:
+        return self.scale(self.scores(points))
+
+    @cached_property
+    def _on_host(self) -> list[np.ndarray]:
+        return [as_array(part.cpu()) for part in (self.centres, half_norms(self.centres), self.radii**_LOCAL)]
+
+    def draw(self, n: int, generator: torch.Generator) -> Tensor:
+        """Made-up rows that cover the same ground as the training rows."""
+        cells = torch.multinomial(self.counts, n, replacement=True, generator=generator)
+        cells = torch.cat([shuffled(len(self.counts), generator), cells])[:n]
+        starts, radii = self.centres[cells], self.radii[cells, None]
+        near = torch.cdist(self.centres.double(), self.centres.double()).argsort(dim=1)[:, :_BLEND_NEIGHBORS]
+        # Steps to nearby centres follow the data's own directions, which noise alone would not.
+        scatter = torch.empty_like(starts).normal_(generator=generator) * self.grain * radii * 0.7
+        for neighbor in near.T[1:]:
+            step = self.centres[neighbor[cells]] - starts
+            step *= (radii / step.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
+            scatter += step * torch.empty_like(radii).normal_(0, 0.3, generator=generator)
+        return starts + scatter
+
+
+def _pooled(first: np.ndarray, n_first: float, second: np.ndarray, n_second: float) -> np.ndarray:
+    """Two samples of scores as one, each in proportion to the rows that it stands for."""
+    share = max(len(first) / n_first, len(second) / n_second)
+    share = min(share, CALIBRATION_ROWS / (n_first + n_second))
+    parts = (first, n_first), (second, n_second)
+    levels = [np.linspace(0, 1, max(1, round(share * n)) + 2)[1:-1] for _, n in parts]
+    return np.concatenate([np.quantile(part[0], at) for part, at in zip(parts, levels, strict=True)])
