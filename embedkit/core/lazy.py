@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import pickle
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -27,9 +28,9 @@ def transform(model: Any, X: Any) -> Any:
     return _Blocks.of(model, "transform", X).collect(np.asarray, "tsne")
 
 
-def place(model: Any, X: Any, **options: Any) -> LazyPlacement:
-    """The lazy counterpart of `model.place(X, **options)`."""
-    return LazyPlacement(_Blocks.of(model, "place", X, **options))
+def place(model: Any, X: Any) -> LazyPlacement:
+    """The lazy counterpart of `model.place(X)`."""
+    return LazyPlacement(_Blocks.of(model, "place", X))
 
 
 class LazyPlacement:
@@ -57,9 +58,17 @@ class LazyPlacement:
     def kl(self) -> Any:
         return self._blocks.collect(attrgetter("kl"), "kl")
 
-    def transfer(self, labels: Any) -> tuple[Any, Any]:
+    @property
+    def distances(self) -> Any:
+        return self._blocks.collect(attrgetter("distances"), "distance")
+
+    @property
+    def weights(self) -> Any:
+        return self._blocks.collect(attrgetter("weights"), "weight")
+
+    def transfer(self, labels: Any, *, numeric: bool | None = None) -> tuple[Any, Any]:
         """Lazy labels and confidences, from one label per reference row."""
-        votes = self._blocks.map(_transfer, labels)
+        votes = self._blocks.map(partial(_transfer, numeric=numeric), labels)
         return votes.collect(itemgetter(0), "label"), votes.collect(itemgetter(1), "confidence")
 
     def to_frame(self, labels: Any = None) -> Any:
@@ -78,9 +87,7 @@ class LazyPlacement:
 
         parts = [block.result for block in dask.compute(*self._blocks.lazy.to_delayed(), **options)]
         empty = self._blocks.empty
-        per_row = [
-            f.name for f in dataclasses.fields(empty) if isinstance(getattr(empty, f.name), np.ndarray)
-        ]
+        per_row = [name for name in empty.ROW_FIELDS if getattr(empty, name) is not None]
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in per_row}
         return dataclasses.replace(empty, **joined)
 
@@ -99,15 +106,15 @@ class _Blocks:
     empty: Any
 
     @classmethod
-    def of(cls, model: Any, method: str, X: Any, **options: Any) -> _Blocks:
+    def of(cls, model: Any, method: str, X: Any) -> _Blocks:
         if getattr(X, "ndim", None) != 2:
             raise ValueError("Expected a Dask array or frame of shape (rows, features).")
         if not _is_frame(X):
             X = X.rechunk({1: -1})
         # Trying zero rows refuses wrong columns now, not in the middle of a long job.
         no_rows = X._meta if _is_frame(X) else np.empty((0, X.shape[1]), X.dtype)
-        empty = getattr(model, method)(no_rows, **options)
-        return cls(_map_rows(_run, X, _send(model), method, options), empty)
+        empty = getattr(model, method)(no_rows)
+        return cls(_map_rows(_run, X, _send(model), method), empty)
 
     def map(self, function: Callable[[Any, Any], Any], argument: Any) -> _Blocks:
         empty = function(self.empty, argument)
@@ -139,16 +146,33 @@ def _map_rows(function: Callable[..., _Block], source: Any, *arguments: Any) -> 
     return source.map_blocks(function, *arguments, drop_axis=columns, meta=np.empty(0, object))
 
 
+class _Parcel:
+    """A pickled value. It travels as bytes and is opened once, however many threads ask."""
+
+    def __init__(self, payload: bytes) -> None:
+        self._payload, self._lock = payload, threading.Lock()
+        self._value: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self._payload,)
+
+    def open(self) -> Any:
+        with self._lock:
+            if self._value is None:
+                self._value = pickle.loads(self._payload)
+            return self._value
+
+
 def _send(value: Any) -> Any:
     """A copy of `value` as one node of the graph, which a worker fetches once for all its blocks."""
     import cloudpickle
     import dask
 
-    payload = cloudpickle.dumps(value)  # now, so that refitting later cannot change a pending result
+    parcel = _Parcel(cloudpickle.dumps(value))  # now, so that a later refit cannot change a pending result
     client = _cluster_client()
     if client is not None:
-        payload = client.scatter(payload, hash=False, broadcast=True)
-    return dask.delayed(pickle.loads)(payload, dask_key_name=f"embedkit-{uuid4().hex}")
+        return dask.delayed(client.scatter(parcel, hash=False, broadcast=True))
+    return dask.delayed(parcel, name=f"embedkit-{uuid4().hex}", traverse=False)
 
 
 def _cluster_client() -> Any:
@@ -164,25 +188,24 @@ def _cluster_client() -> Any:
 
 def _run(
     rows: Any,
-    model: Any,
+    model: _Parcel,
     method: str,
-    options: dict[str, Any],
     block_id: tuple[int, ...] | None = None,
     partition_info: dict[str, Any] | None = None,
 ) -> _Block:
     try:
-        return _Block(getattr(model, method)(rows, **options), rows.index if hasattr(rows, "iloc") else None)
+        return _Block(getattr(model.open(), method)(rows), rows.index if hasattr(rows, "iloc") else None)
     except ValueError as error:
         number = partition_info["number"] if partition_info else block_id[0] if block_id else 0
         raise ValueError(f"In Dask block {number}: {error}") from error
 
 
-def _apply(function: Callable[[Any, Any], Any], block: _Block, argument: Any) -> _Block:
-    return _Block(function(block.result, argument), block.index)
+def _apply(function: Callable[[Any, Any], Any], block: _Block, argument: _Parcel) -> _Block:
+    return _Block(function(block.result, argument.open()), block.index)
 
 
-def _transfer(placement: Any, labels: Any) -> Any:
-    return placement.transfer(labels)
+def _transfer(placement: Any, labels: Any, numeric: bool | None) -> Any:
+    return placement.transfer(labels, numeric=numeric)
 
 
 def _extract(select: Callable[[Any], Any], name: str, block: _Block) -> Any:
