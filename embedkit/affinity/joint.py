@@ -122,9 +122,4 @@ def symmetrize(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph
     rows, columns, halves = rank[:, None].expand(n, k)[present], rank[indices[present]], p[present] / 2
     keys = torch.cat([rows * n + columns, columns * n + rows])
     del rows, columns
-    keys, by_key = keys.sort()
-    halves = halves[by_key.remainder_(len(halves))]
-    del by_key
-    keys, copies = keys.unique_consecutive(return_counts=True)
-    starts = torch.searchsorted(keys, torch.arange(n + 1, device=p.device) * n)
-    return Graph(starts, (keys % n).int(), torch.segment_reduce(halves, "sum", lengths=copies, unsafe=True))
+    return Graph.from_keys(keys, halves.repeat(2), n)

@@ -27,6 +27,18 @@ class Graph:
         return cls(torch.arange(n + 1, device=columns.device) * k, columns.int().flatten(), weights.flatten())
 
     @classmethod
+    def from_keys(cls, keys: Tensor, weights: Tensor, n: int) -> "Graph":
+        """From edges numbered `row * n + column`, in any order. The weights of repeated edges add up."""
+        keys, order = keys.sort(stable=True)
+        weights = weights[order]
+        del order
+        keys, copies = keys.unique_consecutive(return_counts=True)
+        starts = torch.searchsorted(keys, torch.arange(n + 1, device=keys.device) * n)
+        return cls(
+            starts, (keys % n).int(), torch.segment_reduce(weights, "sum", lengths=copies, unsafe=True)
+        )
+
+    @classmethod
     def from_scipy(cls, matrix: scipy.sparse.csr_array, device: torch.device) -> "Graph":
         parts = (matrix.indptr, torch.int64), (matrix.indices, torch.int32), (matrix.data, torch.float32)
         return cls(*(torch.tensor(part, dtype=dtype, device=device) for part, dtype in parts))

@@ -77,10 +77,10 @@ class Mesh:
         self.dof = dof
         self._kept: tuple[Any, list[Tensor], Any] = (None, [], 0.0)
 
-    def plan(self, extent: list[float]) -> tuple[Layout, float]:
+    def plan(self, extent: list[float], refinement: float = 1) -> tuple[Layout, float]:
         """A layout and a spacing for a box with sides of these lengths."""
         fitting = max(*extent, 1e-12) / _FEWEST_NODES
-        spacing = min(self.widest_spacing, 2.0 ** ceil(log2(fitting)))
+        spacing = min(self.widest_spacing / refinement, 2.0 ** ceil(log2(fitting)))
         return Layout.covering([side / spacing for side in extent]), spacing
 
     def field(self, sources: Tensor, margin: float = 0.0) -> Field:

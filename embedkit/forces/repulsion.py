@@ -15,8 +15,13 @@ from embedkit.forces.student import Forces
 from embedkit.forces.tree import tree_repulsion
 
 METHODS = ("auto", "exact", "barnes_hut", "fft")
+DIVERGED = "The map has diverged. Lower the learning_rate, or leave it at 'auto'."
 
 _SPACING = 0.6
+_REFINEMENTS = (4, 2.8, 2, 1.4)
+_SPACING_PER_GAP = (
+    0.35  # on a wider mesh, tight clusters lose their inner order and thin curves lock to the grid
+)
 _MOST_NODES = 1 << 25  # a few far points could ask for any grid; beyond this the tree takes over
 _ALWAYS_EXACT = 2500  # points, on a CPU
 _ALWAYS_EXACT_ON_TENSORS = 4096
@@ -44,6 +49,8 @@ class Repulsion:
     ) -> None:
         self.method, self.angle, self.dof = method, angle, dof
         self.mesh = Mesh(_SPACING, dof)
+        self._pull: Tensor | None = None
+        self._exaggeration = 1.0
         self._calls = 0
         self._layout: Layout | None = None
         self._parts = None if segments is None else self._split(np.asarray(segments, np.int64))
@@ -57,6 +64,13 @@ class Repulsion:
             how = Repulsion(self.method, self.angle, self.dof) if first in large else bounds - bounds[0]
             parts.append((slice(bounds[0], bounds[-1]), how))
         return parts
+
+    def observe(self, pull: Tensor, exaggeration: float) -> None:
+        """Take note of each point's Σ p·u, which says how fine a mesh the next calls need."""
+        self._pull, self._exaggeration = pull, exaggeration
+        for rows, how in self._parts or []:
+            if isinstance(how, Repulsion):
+                how.observe(pull[rows], exaggeration)
 
     def __call__(self, points: Tensor) -> Forces:
         vectors, sums = self._with_self(points) if self._parts is None else self._by_parts(points)
@@ -95,9 +109,17 @@ class Repulsion:
         return tree_repulsion(points, points, self.angle, self.dof)
 
     def _plan(self, extent: list[float]) -> tuple[Layout, float]:
+        """The widest mesh that still tells neighbours apart, or as near to it as is affordable."""
         if not sum(extent) < 1e15:
-            raise FloatingPointError("The map has diverged. Lower the learning_rate, or leave it at 'auto'.")
-        return self.mesh.plan(extent)
+            raise FloatingPointError(DIVERGED)
+        # A mean u of 1 / (1 + d²) gives the usual distance between neighbours. Exaggeration drowns errors.
+        closeness = 0.0 if self._pull is None else float(self._pull.mean())
+        wanted = _SPACING_PER_GAP * self._exaggeration * max(1 / max(closeness, 1e-6) - 1, 0) ** 0.5
+        for refinement in [*(finer for finer in _REFINEMENTS if _SPACING / finer >= wanted), 1]:
+            layout, spacing = self.mesh.plan(extent, refinement)
+            if layout.cost() <= _MOST_NODES / 4:
+                break
+        return layout, spacing
 
     def _plan_ahead(self, extent: Tensor) -> tuple[Layout, Tensor]:
         """Between plans the spacing follows the map's size, on the device."""
@@ -109,10 +131,10 @@ class Repulsion:
 
     def _quickest(self, n: int, d: int, layout: Layout) -> str:
         """By estimates in nanoseconds, not by a clock: the choice must be the same on every run."""
-        pair = 0.17 if self.dof == 1 else 0.7
+        pair = 0.13 if self.dof == 1 else 0.6
         costs = {
             "exact": pair * n * n,
-            "fft": 12 * layout.cost() + 4**d * n,
+            "fft": 6e5 + 9 * layout.cost() + 4**d * n,
             "barnes_hut": 5e5 + n * (100 + pair * 100 * 2**d * (0.5 / max(self.angle, 0.01)) ** d),
         }
         return min(costs, key=costs.__getitem__)

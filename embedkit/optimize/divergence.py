@@ -14,23 +14,27 @@ _FEWEST_EDGES_TO_OVERLAP = 400_000
 _LEAST_Z = 1e-6
 
 
-def both_forces(points: Tensor, graph: Graph, repulsion: Repulsion) -> tuple[Forces, Forces]:
+def both_forces(
+    points: Tensor, graph: Graph, repulsion: Repulsion, exaggeration: float = 1.0
+) -> tuple[Forces, Forces]:
     """Attraction and repulsion, side by side where that pays: the mesh's transforms use a single thread."""
     tasks = [lambda: attraction(points, graph, dof=repulsion.dof), lambda: repulsion(points)]
     if points.is_cpu and len(graph.columns) >= _FEWEST_EDGES_TO_OVERLAP:
         push, pull = parallel_map(lambda task: task(), tasks[::-1])
-        return pull, push
-    return tasks[0](), tasks[1]()
+    else:
+        pull, push = tasks[0](), tasks[1]()
+    repulsion.observe(pull.sums, exaggeration)
+    return pull, push
 
 
 class Divergence:
-    """The objective for `graph`, which holds n times the joint P."""
+    """The objective for `graph`, which holds n times the joint P. `pulling` may stand in for it in the forces."""
 
-    def __init__(self, graph: Graph, repulsion: Repulsion) -> None:
-        self.graph, self.repulsion = graph, repulsion
+    def __init__(self, graph: Graph, repulsion: Repulsion, pulling: Graph | None = None) -> None:
+        self.graph, self.repulsion, self.pulling = graph, repulsion, pulling or graph
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
-        pull, push = both_forces(points, self.graph, self.repulsion)
+        pull, push = both_forces(points, self.pulling, self.repulsion, exaggeration)
         weight = -len(points) / push.sums.sum().clamp(min=_LEAST_Z)
         gradient = push.vectors.mul_(weight).add_(pull.vectors, alpha=exaggeration)
         return Slope(gradient, step_sizes(pull.sums, exaggeration))

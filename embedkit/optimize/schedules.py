@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from embedkit.core.codec import storable
+import numpy as np
+
 from embedkit.core.validation import check_choice, check_integer, check_number
 
+COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph first
+_THIN_ROWS = 4096
 _MAX_STEP = 5.0
+_NAMES = ("auto", "fast", "classic")
 
 
 @storable("phase")
@@ -48,13 +53,28 @@ class Phase:
         return float(self.exaggeration * (self.final_exaggeration / self.exaggeration) ** (step / self.steps))
 
 
-def fast_schedule(n_rows: int, early_exaggeration: float = 12.0, exaggeration: float = 1.0) -> list[Phase]:
-    """Arrange the clusters, inflate the map at high momentum, then cool so that no point is left in flight."""
+def fast_schedule(
+    n_rows: int, early_exaggeration: float = 12.0, exaggeration: float = 1.0, *, arranged: bool = False
+) -> list[Phase]:
+    """Arrange the clusters, inflate the map at high momentum, then cool so that no point is left in flight.
+
+    A start that is `arranged` already needs fewer exaggerated steps. Short steps keep points from being flung.
+    """
+    early = max(early_exaggeration, exaggeration)
+    heat = float(
+        np.interp(np.log10(n_rows), [3, 4, 4.8], [0.97, 0.98, 0.99])
+    )  # larger maps have farther to go
     return [
-        Phase(100, max(early_exaggeration, exaggeration), 0.9, final_exaggeration=exaggeration),
-        Phase(90, exaggeration, 0.96),
-        Phase(20, exaggeration, 0.8),
+        Phase(60 if arranged else 110, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
+        Phase(65, exaggeration, heat, max_step=max(1.0, n_rows**0.5 / 120)),
+        Phase(25, exaggeration, 0.8, max_step=2.5),
     ]
+
+
+def coarse_schedule(n_groups: int, exaggeration: float) -> list[Phase]:
+    """For groups of points. Many groups have been arranged on a coarser level already."""
+    steps = 60 if n_groups > COARSE_ROWS else 200
+    return [Phase(steps, exaggeration, 0.9, final_exaggeration=max(1.0, exaggeration / 3), max_step=1.0)]
 
 
 def classic_schedule(
@@ -67,15 +87,25 @@ def classic_schedule(
     ]
 
 
+class Plan(NamedTuple):
+    """Phases, and the short cuts that the fast schedule takes on large inputs."""
+
+    phases: list[Phase]
+    thin: bool = False  # descend on a sample of the weak edges
+    arrange: bool = False  # start from a descent on a coarse graph
+
+
 def resolve_schedule(
     schedule: Any,
     n_rows: int,
-    learning_rate: Any,
-    early_exaggeration: float,
-    exaggeration: float,
-    max_iter: Any,
-) -> list[Phase]:
-    """The phases that an estimator's arguments ask for."""
+    *,
+    learning_rate: Any = "auto",
+    early_exaggeration: float = 12.0,
+    exaggeration: float = 1.0,
+    max_iter: Any = None,
+    keep_start: bool = False,
+) -> Plan:
+    """The plan that an estimator's arguments ask for. `keep_start` says that the start is the user's own."""
     early = check_number("early_exaggeration", early_exaggeration, low=1)
     lasting = check_number("exaggeration", exaggeration, above=0)
     automatic = isinstance(learning_rate, str) and check_choice("learning_rate", learning_rate, ["auto"])
@@ -85,15 +115,16 @@ def resolve_schedule(
             raise ValueError(
                 f"A schedule given as a list must hold embedkit.Phase objects; got {schedule!r}."
             )
-        phases = list(schedule)
-    elif check_choice("schedule", schedule, ("auto", "fast", "classic")) == "classic" or (
-        rate and schedule == "auto"
-    ):
-        phases = classic_schedule(rate or automatic_learning_rate(n_rows, early), early, lasting)
+        plan = Plan(list(schedule))
+    elif check_choice("schedule", schedule, _NAMES) == "classic" or (rate and schedule == "auto"):
+        plan = Plan(classic_schedule(rate or automatic_learning_rate(n_rows, early), early, lasting))
     else:
-        phases = fast_schedule(n_rows, early, lasting)
-    phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in phases]
-    return phases if max_iter is None else _with_length(phases, check_integer("max_iter", max_iter))
+        arrange = n_rows > COARSE_ROWS and not keep_start
+        plan = Plan(fast_schedule(n_rows, early, lasting, arranged=arrange), n_rows > _THIN_ROWS, arrange)
+    phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in plan.phases]
+    if max_iter is not None:
+        phases = _with_length(phases, check_integer("max_iter", max_iter))
+    return plan._replace(phases=phases)
 
 
 def automatic_learning_rate(n_rows: int, early_exaggeration: float) -> float:

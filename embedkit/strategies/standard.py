@@ -22,6 +22,7 @@ from embedkit.core.validation import (
     like_input,
 )
 from embedkit.forces import Repulsion, check_method
+from embedkit.forces.repulsion import DIVERGED
 from embedkit.optimize import (
     Divergence,
     EarlyStop,
@@ -32,7 +33,9 @@ from embedkit.optimize import (
     resolve_schedule,
     spectral_layout,
 )
-from embedkit.optimize.schedules import automatic_learning_rate
+from embedkit.optimize.coarse import arranged
+from embedkit.optimize.schedules import Plan, automatic_learning_rate
+from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import Atlas, AtlasEstimator
 
 _CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
@@ -137,14 +140,21 @@ class TSNE(AtlasEstimator):
         if isinstance(self.init, str):
             check_choice("init", self.init, ("pca", "random", "spectral"))
         seed = self._seed()
-        self._phases(2)  # bad settings fail before the neighbour search, not after it
+        self._plan(2)  # bad settings fail before the neighbour search, not after it
 
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
             affinities = X if isinstance(X, Affinities) else self._affinities(X)
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
-            phases = self._phases(n)
+            phases, thin, arrange = self._plan(n)
             start = self._start(affinities, rank, phases, seed).to(rank.device)[affinities.order]
-            objective = Divergence(affinities.graph, repulsion)
+            graph = affinities.graph
+            if (
+                thin and affinities.index and self.method != "exact"
+            ):  # a user's graph may have only weak edges
+                graph = thinned(graph, seed)
+            if arrange:
+                start = arranged(graph, start, repulsion, phases[0].exaggeration, seed)
+            objective = Divergence(affinities.graph, repulsion, pulling=graph)
 
             def present(points: Tensor) -> Tensor:
                 return (points - points.mean(dim=0))[rank]
@@ -153,12 +163,12 @@ class TSNE(AtlasEstimator):
                 objective, start, phases, callback=callback, early_stop=early_stop, present=present
             )
             if not result.points.isfinite().all():
-                raise FloatingPointError(
-                    "The map has diverged. Lower the learning_rate, or leave it at 'auto'."
-                )
+                raise FloatingPointError(DIVERGED)
             self.kl_divergence_ = objective.cost(result.points)
             embedding, index = present(result.points), affinities.index
-            self.atlas_ = index and Atlas.build(index, embedding, perplexity=affinities.perplexity, dof=self.dof)
+            self.atlas_ = index and Atlas.build(
+                index, embedding, perplexity=affinities.perplexity, dof=self.dof
+            )
             self.embedding_ = like_input(embedding, X)
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
@@ -176,14 +186,15 @@ class TSNE(AtlasEstimator):
             return int(np.random.default_rng().integers(2**31))
         return check_seed(self.random_state)
 
-    def _phases(self, n_rows: int) -> list[Phase]:
+    def _plan(self, n_rows: int) -> Plan:
         return resolve_schedule(
             self.schedule,
             n_rows,
-            self.learning_rate,
-            self.early_exaggeration,
-            self.exaggeration,
-            self.max_iter,
+            learning_rate=self.learning_rate,
+            early_exaggeration=self.early_exaggeration,
+            exaggeration=self.exaggeration,
+            max_iter=self.max_iter,
+            keep_start=not isinstance(self.init, str),
         )
 
     def _affinities(self, X: Any) -> Affinities:

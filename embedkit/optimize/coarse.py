@@ -1,0 +1,69 @@
+"""Arranging a large map on a coarse graph first.
+
+Clusters find their places slowly, the more so the more points they have. Groups of neighbours stand in for
+the points meanwhile, so the many steps that keep clusters from tearing cost almost nothing.
+"""
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from embedkit.core.graph import Graph
+from embedkit.core.kernels import primitive
+from embedkit.forces import Repulsion
+from embedkit.optimize.descent import descend
+from embedkit.optimize.divergence import Divergence
+from embedkit.optimize.layouts import random_layout
+from embedkit.optimize.schedules import COARSE_ROWS, coarse_schedule
+
+_GROUP_SIZE = 16
+_JITTER = 0.01
+
+
+def arranged(graph: Graph, start: Tensor, repulsion: Repulsion, exaggeration: float, seed: int) -> Tensor:
+    """`start` after an exaggerated descent of groups of its points, and of groups of those if they are many."""
+    groups, leaders = _group(graph, seed)
+    coarse, points = contract(groups, graph, len(leaders)), start[leaders]
+    if COARSE_ROWS < len(leaders) < len(start) / 2:
+        points = arranged(coarse, points, repulsion, exaggeration, seed)
+    objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
+    points = descend(objective, points, coarse_schedule(len(leaders), exaggeration)).points
+    return points[groups].add_(random_layout(*start.shape, seed).to(start.device), alpha=_JITTER)
+
+
+def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
+    """Each row's group and each group's leader. Rows follow their strongest edge to a row that has a leader."""
+    n, device = graph.n_rows, graph.weights.device
+    rows = torch.arange(n, device=device)
+    chosen = torch.as_tensor(np.random.default_rng(seed).random(n) < 1 / _GROUP_SIZE, device=device)
+    leader = rows.where(chosen, -1)
+    for _ in range(2):
+        led = leader >= 0
+        waiting = (~led).repeat_interleave(graph.starts.diff(), output_size=len(graph.columns))
+        edges = (waiting & led.index_select(0, graph.columns)).nonzero()[:, 0]
+        # A weight's bits order as the weight does, and carry the leader along below them.
+        offers = graph.weights[edges].view(torch.int32).long() << 32 | leader[graph.columns[edges]]
+        owners = torch.searchsorted(graph.starts, edges, right=True) - 1
+        best = torch.full_like(leader, -1).scatter_reduce_(0, owners, offers, "amax")
+        leader = leader.where(best < 0, best & 0xFFFFFFFF)
+    leader = leader.where(leader >= 0, rows)
+    leads = leader == rows
+    return (leads.cumsum(0) - 1)[leader], leads.nonzero()[:, 0]
+
+
+def _contract_on_cpu(groups: Tensor, graph: Graph, n_groups: int) -> Graph:
+    n, labels = graph.n_rows, groups.int()
+    members = scipy.sparse.csc_array((np.full(n, n_groups / n, np.float32), labels.numpy(), np.arange(n + 1)))
+    relabelled = Graph(graph.starts, labels.index_select(0, graph.columns), graph.weights).to_scipy(n_groups)
+    return Graph.from_scipy(members.tocsr() @ relabelled, groups.device)
+
+
+@primitive(_contract_on_cpu)
+def contract(groups: Tensor, graph: Graph, n_groups: int) -> Graph:
+    """The graph between groups, with a mean row mass of one.
+
+    Edges inside a group stay, as loops: they exert no force, but keep a lone group from taking long steps.
+    """
+    keys = groups[graph.edge_rows()] * n_groups + groups[graph.columns]
+    return Graph.from_keys(keys, graph.weights * (n_groups / graph.n_rows), n_groups)

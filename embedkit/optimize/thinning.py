@@ -1,0 +1,76 @@
+"""A sample of P's weak edges, which pulls as all of them do at a third of the cost."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.core.graph import Graph, starts_from
+from embedkit.core.kernels import as_array, inlined, kernel, primitive
+from embedkit.core.threads import parallel_for
+
+_STRONG = 0.015  # of a row's mass of about one
+_LOTS = 1 << 16
+
+
+def thinned(graph: Graph, seed: int) -> Graph:
+    """Keep the strong edges, and each weak one by a chance in proportion to its weight, made strong.
+
+    Every force is unchanged on average, and both directions of an edge share one fate.
+    """
+    threshold = min(_STRONG, 2 * graph.n_rows / len(graph.columns))
+    lots = np.random.default_rng(seed).integers(_LOTS, size=graph.n_rows, dtype=np.int32)
+    return _sample_edges(torch.as_tensor(lots, device=graph.weights.device), graph, threshold)
+
+
+@inlined
+def _survives(weight: Any, lot: Any, other_lot: Any, step: float) -> Any:
+    return weight > (lot ^ other_lot) * step
+
+
+@kernel
+def _visit_edges(
+    start: int, stop: int, starts: Any, columns: Any, weights: Any, lots: Any, threshold: float,
+    counts: Any, new_starts: Any, new_columns: Any, new_weights: Any,
+) -> None:  # fmt: skip
+    """Count each row's survivors, or write them once there is room for that."""
+    step, least = np.float32(threshold / _LOTS), np.float32(threshold)
+    for i in range(start, stop):
+        edge, end, count = np.uint64(starts[i]), np.uint64(starts[i + 1]), 0
+        if len(new_columns) == 0:
+            for at in range(edge, end):
+                count += _survives(weights[at], lots[i], lots[np.uint32(columns[at])], step)
+            counts[i] = count
+        else:
+            slot, last = np.uint64(new_starts[i]), np.uint64(new_starts[i + 1])
+            while slot < last:
+                new_columns[slot], new_weights[slot] = (
+                    columns[edge],
+                    weights[edge] if weights[edge] > least else least,
+                )
+                slot += np.uint64(_survives(weights[edge], lots[i], lots[np.uint32(columns[edge])], step))
+                edge += np.uint64(1)
+
+
+def _sample_edges_kernel(lots: Tensor, graph: Graph, threshold: float) -> Graph:
+    n, counts = graph.n_rows, np.empty(graph.n_rows, np.int64)
+    given = *map(as_array, (graph.starts, graph.columns, graph.weights, lots)), threshold, counts
+    row_ns = len(graph.columns) / n
+    parallel_for(n, row_ns, _visit_edges, *given, counts, np.empty(0, np.int32), np.empty(0, np.float32))
+    starts = starts_from(torch.from_numpy(counts))
+    edges = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    parallel_for(n, row_ns, _visit_edges, *given, starts.numpy(), *edges)
+    return Graph(starts, *map(torch.from_numpy, edges))
+
+
+@primitive(_sample_edges_kernel)
+def _sample_edges(lots: Tensor, graph: Graph, threshold: float) -> Graph:
+    parts = []
+    for rows, block in graph.blocks:
+        owners = block.edge_rows()
+        kept = _survives(block.weights, lots[rows][owners], lots[block.columns], threshold / _LOTS)
+        counts = torch.bincount(owners[kept], minlength=block.n_rows)
+        parts.append((counts, block.columns[kept], block.weights[kept].clamp(min=threshold)))
+    counts, columns, weights = map(torch.cat, zip(*parts, strict=True))
+    return Graph(starts_from(counts), columns, weights)
