@@ -85,19 +85,22 @@ def _kernel_total(columns: np.ndarray, dof: float) -> float:
     """The exact Z of a map given as (dimensions, n)."""
     n = columns.shape[1]
     total = 0.0
+    one, inverse_dof = np.float32(1), np.float32(1 / dof)
+    base = np.empty(n, np.float32)
     for i in range(1, n):
-        base = np.ones(i)
-        for axis in columns:
+        base[:i] = one
+        for dimension in range(len(columns)):
+            axis, own = columns[dimension], columns[dimension, i]
             for j in range(i):
-                base[j] += (axis[j] - axis[i]) ** 2 / dof
+                base[j] += (axis[j] - own) * (axis[j] - own) * inverse_dof
         if dof == 1.0:
             for j in range(i):
-                total += 1.0 / base[j]
+                total += one / base[j]
         elif dof == 0.5:
             for j in range(i):
-                total += 1.0 / np.sqrt(base[j])
+                total += one / np.sqrt(base[j])
         else:
-            total += (base**-dof).sum()
+            total += (base[:i] ** -dof).sum()
     return 2.0 * total
 
 
@@ -149,7 +152,7 @@ class Reference:
         """KL divergence with the exact Z, for the kernel (1 + d²/dof)^-dof."""
         if self.joint is None:
             return float("nan")
-        columns, p = np.ascontiguousarray(Y.T, dtype=np.float64), self.joint
+        columns, p = np.ascontiguousarray(Y.T, dtype=np.float32), self.joint
         squared = sum((axis[p.row] - axis[p.col]) ** 2 for axis in columns)
         log_ratio = np.log(p.data) + dof * np.log1p(squared / dof)
         return float(np.sum(p.data * log_ratio) + np.log(_kernel_total(columns, float(dof))))
