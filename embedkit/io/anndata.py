@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from embedkit.affinity.holdout import HeldOutNovelty
+from embedkit.core.device import computing
 from embedkit.core.extras import require
-from embedkit.core.preprocess import dense
-from embedkit.core.threads import slices
-from embedkit.core.validation import as_matrix, check_number
-from embedkit.io.expression import Conversion, Expression, in_memory
+from embedkit.core.validation import check_number
+from embedkit.io.comparison import (
+    CARRIED_SETTINGS,
+    COMPONENTS,
+    Comparison,
+    compare,
+    lookup,
+    take_columns,
+    values_of,
+    variable_genes,
+)
 from embedkit.strategies.frozen import FrozenMap
 from embedkit.strategies.standard import TSNE
-
-_COMPONENTS = 50  # scanpy's own number of principal components
-_BLOCK_ELEMENTS = 1 << 23
-_CARRIED_SETTINGS = ("metric", "scale", "pca")
 
 
 @dataclass(frozen=True)
@@ -60,14 +65,14 @@ def embed(
     As in scanpy, only genes marked `var["highly_variable"]` are used, and more than 50 are first reduced
     to 50 principal components. `settings` go to `TSNE`, or to `model` if another estimator is given.
     """
-    values = _values(adata, layer, use_rep)
+    values = values_of(adata, layer, use_rep)
     from_genes = use_rep in (None, "X")
     if from_genes and use_highly_variable:
-        values = _columns(values, np.flatnonzero(_variable_genes(adata)))
+        values = take_columns(values, np.flatnonzero(variable_genes(adata)))
     if model is None:
-        model = TSNE(pca=_COMPONENTS if from_genes and values.shape[1] > _COMPONENTS else None)
+        model = TSNE(pca=COMPONENTS if from_genes and values.shape[1] > COMPONENTS else None)
     adata.obsm[key_added] = np.array(model.set_params(**settings).fit_transform(values))
-    record = {name: model.get_params()[name] for name in ("perplexity", *_CARRIED_SETTINGS)}
+    record = {name: model.get_params()[name] for name in ("perplexity", *CARRIED_SETTINGS)}
     record |= {"use_rep": use_rep or "X", "layer": layer, "use_highly_variable": use_highly_variable}
     record["pca"] = record["pca"] or 0
     # None and functions cannot be written to an .h5ad file.
@@ -107,110 +112,43 @@ def map_query(
     """
     check_number("min_overlap", min_overlap, low=0, high=1)
     basis = f"X_{basis}" if f"X_{basis}" in reference.obsm and basis not in reference.obsm else basis
-    coordinates = np.asarray(_lookup(reference.obsm, basis, "the reference's obsm"))
+    coordinates = np.asarray(lookup(reference.obsm, basis, "the reference's obsm"))
     known = {
-        name: _lookup(reference.obs, name, "the reference's obs") for name in np.atleast_1d(labels).tolist()
+        name: lookup(reference.obs, name, "the reference's obs") for name in np.atleast_1d(labels).tolist()
     }
     if query is reference or query.n_obs == 0:
         raise ValueError("The query must be another AnnData than the reference, with at least one cell.")
-    recorded = _recorded(reference, basis)
-    settings = {name: recorded[name] for name in _CARRIED_SETTINGS if recorded.get(name)} | settings
-
-    source = use_rep or recorded.get("use_rep") or "X_pca"
-    projects = source == "X_pca" and "PCs" in reference.varm and layer is None
-    if source != "X" and not projects and use_rep is not None:
-        features = _shared_representation(query, reference, use_rep)
-    elif source in ("X", "X_pca"):
-        if projects:
-            layer = reference.uns.get("pca", {}).get("params", {}).get("layer")
-        layer = layer or recorded.get("layer")
-        query_layer = query_layer or (layer if layer in query.layers else None)
-        loadings = np.asarray(reference.varm["PCs"])[:, : recorded.get("n_pcs")] if projects else None
-        if loadings is not None:
-            used = loadings.any(axis=1)
-        else:
-            used = _variable_genes(reference) | (not recorded.get("use_highly_variable", True))
-            if used.sum() > _COMPONENTS and (source == "X_pca" or "pca" not in recorded):
-                settings.setdefault("pca", _COMPONENTS)
-        genes = _match_genes(query, reference, used, min_overlap)
-        sides = (
-            Expression(query, _values(query, query_layer)),
-            Expression(reference, _values(reference, layer)),
-        )
-        features = _shared_genes(Conversion(*sides, *genes), used, loadings, preprocess)
-    else:
-        raise ValueError(
-            f"The reference's map was made from obsm[{source!r}], which cannot be computed from genes. Pass "
-            f"use_rep={source!r} if the query has it in the same space, or use_rep='X' to compare genes."
-        )
-
-    atlas = FrozenMap(**settings).fit(features.reference, coordinates)
-    placed = [atlas.place(block) for block in features.query_blocks]
-    columns = {"novelty": np.concatenate([part.novelty for part in placed])}
+    comparison = compare(query, reference, basis, layer, query_layer, use_rep, min_overlap, preprocess)
+    placed, novelty = _place(comparison, coordinates, comparison.settings | settings)
+    columns = {"novelty": novelty}
     for name, column in known.items():
         columns[f"predicted_{name}"], columns[f"predicted_{name}_confidence"] = _transfer(placed, column)
     query.obsm[key_added or basis] = np.concatenate([part.embedding for part in placed])
     for name, values in columns.items():
         query.obs[name] = values
-    if settings.get("pca"):
-        features.steps.append(f"project on {settings['pca']} principal components of the reference")
-    n_novel = int((columns["novelty"] > 0.99).sum())
+    n_novel = int((novelty > 0.99).sum())
     return QueryReport(
-        query.n_obs, n_novel, features.shared, features.missing, tuple(features.steps), tuple(columns)
+        query.n_obs, n_novel, comparison.shared, comparison.missing, tuple(comparison.steps), tuple(columns)
     )
 
 
-@dataclass
-class _Features:
-    reference: Any
-    query_blocks: Any
-    shared: tuple[str, ...]
-    missing: tuple[str, ...]
-    steps: list[str]
-
-
-def _shared_representation(query: Any, reference: Any, key: str) -> _Features:
-    values = _values(reference, None, key)
-    names = tuple(f"{key}[{column}]" for column in range(values.shape[1]))
-    return _Features(values, [_values(query, None, key)], names, (), [])
-
-
-def _shared_genes(conversion: Conversion, used: np.ndarray, loadings: Any, preprocess: bool) -> _Features:
-    """Genes that the query lacks are left out on both sides; zeros in their place would look novel."""
-    if preprocess:
-        conversion.plan()
-    genes, names = conversion.reference_genes, conversion.reference.adata.var_names
-    values = _columns(conversion.reference.values, genes)
-    blocks = map(conversion.apply, slices(conversion.query.adata.n_obs, _BLOCK_ELEMENTS // len(genes)))
-    steps = list(conversion.steps)
-    if loadings is not None:
-        axes = loadings[genes].astype(np.float32)
-        values = dense(values @ axes)
-        centre = values.mean(axis=0, dtype=np.float64)
-        values, blocks = values - centre, map(lambda block: block @ axes - centre, blocks)  # noqa: C417
-        steps.append(f"project on the reference's {axes.shape[1]} principal components")
-    missing = np.setdiff1d(np.flatnonzero(used), genes)
-    return _Features(values, blocks, tuple(names[genes]), tuple(names[missing]), steps)
-
-
-def _match_genes(query: Any, reference: Any, used: np.ndarray, min_overlap: float) -> tuple[np.ndarray, ...]:
-    """The positions of the shared genes in the query and in the reference."""
-    wanted, offered = reference.var_names[used], query.var_names
-    found = wanted.isin(offered)
-    if not found.any() or found.mean() < min_overlap:
-        raise ValueError(
-            f"The query has {found.sum():,} of the {len(wanted):,} genes behind the reference's map "
-            f"({found.mean():.0%}), and min_overlap is {min_overlap:.0%}. It lacks {list(wanted[~found][:3])} and "
-            f"has {list(offered[:3])}: check that both var_names use one species, case and kind of identifier."
-        )
-    shared, candidates = wanted[found], np.flatnonzero(offered.isin(wanted))
-    for side, names in (("reference", shared), ("query", offered[candidates])):
-        if not names.is_unique:
-            repeated = list(names[names.duplicated()][:3])
-            raise ValueError(
-                f"The {side} repeats genes such as {repeated}; call var_names_make_unique() on it."
-            )
-    return candidates[offered[candidates].get_indexer(shared)], np.flatnonzero(used)[found]
+def _place(
+    comparison: Comparison, coordinates: np.ndarray, settings: dict[str, Any]
+) -> tuple[list[Any], np.ndarray]:
+    """A placement for each block of the query, and the novelty of all its cells."""
+    atlas = FrozenMap(**settings).fit(comparison.project(comparison.reference), coordinates)
+    if atlas.pca:
+        comparison.steps.append(f"project on {atlas.pca} principal components of the reference")
+    n_components = atlas.pca or (0 if comparison.axes is None else comparison.axes.shape[1])
+    placed, novelty, held_out = [], [], None
+    with computing(atlas.n_jobs):
+        if 0 < n_components < len(comparison.shared):
+            space = {name: getattr(atlas, name) for name in ("scale", "metric", "metric_params")}
+            held_out = HeldOutNovelty.fit(comparison.reference, pca=n_components, **space)
+        for block in comparison.query_blocks:
+            placed.append(atlas.place(comparison.project(block)))
+            novelty.append(held_out(block) if held_out else placed[-1].novelty)
+    return placed, np.concatenate(novelty)
 
 
 def _transfer(placed: list[Any], column: Any) -> tuple[Any, np.ndarray]:
@@ -226,37 +164,3 @@ def _transfer(placed: list[Any], column: Any) -> tuple[Any, np.ndarray]:
     if categories is not None:
         values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), dtype=categories.dtype)
     return values, confidence
-
-
-def _recorded(reference: Any, basis: str) -> dict[str, Any]:
-    """What `embed` or scanpy noted about a map. UMAP's input is noted with the neighbour graph."""
-    key = basis if basis in reference.uns else {"X_tsne": "tsne", "X_umap": "neighbors"}.get(basis)
-    return dict(reference.uns.get(key, {}).get("params", {}))
-
-
-def _values(adata: Any, layer: str | None, use_rep: str | None = None) -> Any:
-    if use_rep not in (None, "X"):
-        if layer is not None:
-            raise ValueError("Pass layer or use_rep, not both.")
-        name, values = f"obsm[{use_rep!r}]", _lookup(adata.obsm, use_rep, "obsm")
-    elif layer is not None:
-        name, values = f"layers[{layer!r}]", _lookup(adata.layers, layer, "layers")
-    elif adata.X is None:
-        raise ValueError("This AnnData has no X: pass layer or use_rep.")
-    else:
-        name, values = "X", adata.X
-    return as_matrix(in_memory(values), name=name)
-
-
-def _lookup(mapping: Any, key: Any, place: str) -> Any:
-    if key not in mapping:
-        raise ValueError(f"There is no {key!r} in {place}, which has {list(mapping.keys())[:30]}.")
-    return mapping[key]
-
-
-def _variable_genes(adata: Any) -> np.ndarray:
-    return np.asarray(adata.var.get("highly_variable", np.ones(adata.n_vars)), dtype=bool)
-
-
-def _columns(values: Any, positions: np.ndarray) -> Any:
-    return values if len(positions) == values.shape[1] else values[:, positions]

@@ -106,7 +106,8 @@ class Conversion:
         if query.state != reference.state and _looks_like_expression(reference):
             if query.state == "signed" or reference.state == "counts" or not _was_normalised(reference):
                 raise ValueError(
-                    f"The query holds {_WORDS[query.state]}, the reference {_WORDS[reference.state]}. {_ESCAPE}"
+                    f"The query holds {_WORDS[query.state]}, the reference {_WORDS[reference.state]}. "
+                    + _ESCAPE
                 )
             self._plan_normalising()
         elif query.state == reference.state:
@@ -188,7 +189,9 @@ def _was_normalised(side: Expression) -> bool:
 def _looks_like_expression(side: Expression) -> bool:
     """AnnData also holds other measurements, whose values must be left alone."""
     is_sparse = side.state == "counts" or np.mean(np.abs(side.sample) < 1e-3) > 0.2
-    return side.state != "signed" and (_was_normalised(side) or (is_sparse and side.adata.n_vars > _FEW_GENES))
+    return side.state != "signed" and (
+        _was_normalised(side) or (is_sparse and side.adata.n_vars > _FEW_GENES)
+    )
 
 
 def _sample(values: Any) -> np.ndarray:

@@ -55,7 +55,9 @@ def _dots(
             scene.notes.append(f"A sample of {len(order):,} of {len(points):,} points.")
     elif len(points) > _MOST_MARKERS:
         return _paint(ax, scene, points[order], rgba[order], size, zorder)
-    style |= {"linewidths": size / 12, "edgecolors": "#333333"} if outlined and size > 3 else {"linewidths": 0}
+    style |= (
+        {"linewidths": size / 12, "edgecolors": "#333333"} if outlined and size > 3 else {"linewidths": 0}
+    )
     ax.scatter(*points[order].T, c=rgba[order], s=size**2, **style)
 
 

@@ -94,7 +94,9 @@ def test_70000_points_are_drawn_and_can_be_hovered_zoomed_and_filtered(open_page
     before = np.ptp(ranges(tab)[0])
     tab.mouse.wheel(0, -100)
     tab.wait_for_function(
-        f"() => {{ const r = document.querySelector('.js-plotly-plot').layout.xaxis.range; return r[1] - r[0] < {before * 0.99} }}"
+        "span => document.querySelector('.js-plotly-plot').layout.xaxis.range.reduce("
+        "(low, high) => high - low) < 0.99 * span",
+        arg=float(before),
     )
     tab.get_by_role("button", name="True").click()
     pixels = pixels_of(panel)
