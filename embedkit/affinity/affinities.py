@@ -38,11 +38,13 @@ class Affinities:
     ----------
     graph : n times the joint P, with row `r` standing for row `order[r]` of X
     order : a row order that keeps neighbours close in memory
+    reciprocity : the cosine between p(j|i) and p(i|j); near 1 on curves, sheets and tight little clusters
     space, index : the fitted preprocessing and neighbour index; None for a user's own graph
     """
 
     graph: Graph
     order: Tensor
+    reciprocity = 0.0
     space: InputSpace | None = None
     index: NeighborIndex | None = None
 
@@ -79,6 +81,7 @@ class Affinities:
             order = self.index.order
             self.order = torch.arange(n, device=chosen) if order is None else order
             self.graph = symmetrize(indices, p, order)
+            self.reciprocity = 2 * _sum_of_squares(self.graph.weights) / _sum_of_squares(p) - 1
 
     @classmethod
     def from_graph(cls, weights: Any, *, device: DeviceLike = "auto") -> "Affinities":
@@ -123,3 +126,7 @@ class Affinities:
 
     def _calibrated(self, found: Neighbors) -> tuple[Tensor, Tensor]:
         return found.indices, conditional_probabilities(found.distances, self.perplexity)
+
+
+def _sum_of_squares(values: Tensor) -> float:
+    return float(sum(part @ part for part in values.flatten().split(1 << 22)))

@@ -11,6 +11,9 @@ from embedkit.core.validation import check_choice, check_integer, check_number
 
 COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph first
 _THIN_ROWS = 4096
+_FEW_ROWS = 1000  # so few that care costs nothing
+_FRAGILE = 0.9  # reciprocity of P
+_CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
 _MAX_STEP = 5.0
 _NAMES = ("auto", "fast", "classic")
 
@@ -71,6 +74,21 @@ def fast_schedule(
     ]
 
 
+def gentle_schedule(n_rows: int, early_exaggeration: float, exaggeration: float) -> list[Phase]:
+    """The fast schedule for curves, sheets and tight little clusters, which tear or jam when they are hurried.
+
+    A harder squeeze irons out the start's folds, and then the map grows in short steps.
+    """
+    early = max(early_exaggeration, exaggeration)
+    size = max(1.0, (n_rows / 3000) ** 0.5)
+    return [
+        Phase(150, max(early, min(early**2, 100)), 0.96, final_exaggeration=early, max_step=0.1 * size),
+        Phase(120, early, 0.95, final_exaggeration=exaggeration, max_step=0.3 * size),
+        Phase(160, exaggeration, 0.96, max_step=0.5 * size),
+        Phase(70, exaggeration, 0.85, max_step=size),
+    ]
+
+
 def coarse_schedule(n_groups: int, exaggeration: float) -> list[Phase]:
     """For groups of points. Many groups have been arranged on a coarser level already."""
     steps = 60 if n_groups > COARSE_ROWS else 200
@@ -91,6 +109,7 @@ class Plan(NamedTuple):
     """Phases, and the short cuts that the fast schedule takes on large inputs."""
 
     phases: list[Phase]
+    start_size: float = 1.0  # standard deviation of a starting layout that is not the user's own
     thin: bool = False  # descend on a sample of the weak edges
     arrange: bool = False  # start from a descent on a coarse graph
 
@@ -103,6 +122,7 @@ def resolve_schedule(
     early_exaggeration: float = 12.0,
     exaggeration: float = 1.0,
     max_iter: Any = None,
+    reciprocity: float = 0.0,
     keep_start: bool = False,
 ) -> Plan:
     """The plan that an estimator's arguments ask for. `keep_start` says that the start is the user's own."""
@@ -120,11 +140,16 @@ def resolve_schedule(
         plan = Plan(classic_schedule(rate or automatic_learning_rate(n_rows, early), early, lasting))
     else:
         arrange = n_rows > COARSE_ROWS and not keep_start
-        plan = Plan(fast_schedule(n_rows, early, lasting, arranged=arrange), n_rows > _THIN_ROWS, arrange)
+        plan = Plan(
+            fast_schedule(n_rows, early, lasting, arranged=arrange), 1.0, n_rows > _THIN_ROWS, arrange
+        )
+        if reciprocity > _FRAGILE or n_rows <= _FEW_ROWS:
+            plan = Plan(gentle_schedule(n_rows, early, lasting), 0.01, arrange=arrange)
     phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in plan.phases]
     if max_iter is not None:
         phases = _with_length(phases, check_integer("max_iter", max_iter))
-    return plan._replace(phases=phases)
+    start_size = plan.start_size if phases[0].learning_rate is None else _CLASSIC_START
+    return plan._replace(phases=phases, start_size=start_size)
 
 
 def automatic_learning_rate(n_rows: int, early_exaggeration: float) -> float:

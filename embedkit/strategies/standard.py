@@ -38,8 +38,6 @@ from embedkit.optimize.schedules import Plan, automatic_learning_rate
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import Atlas, AtlasEstimator
 
-_CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
-
 
 class TSNE(AtlasEstimator):
     """t-SNE, as a drop-in for `sklearn.manifold.TSNE`.
@@ -145,8 +143,8 @@ class TSNE(AtlasEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
             affinities = X if isinstance(X, Affinities) else self._affinities(X)
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
-            phases, thin, arrange = self._plan(n)
-            start = self._start(affinities, rank, phases, seed).to(rank.device)[affinities.order]
+            phases, start_size, thin, arrange = self._plan(n, affinities.reciprocity)
+            start = self._start(affinities, rank, start_size, seed).to(rank.device)[affinities.order]
             graph = affinities.graph
             if (
                 thin and affinities.index and self.method != "exact"
@@ -186,7 +184,7 @@ class TSNE(AtlasEstimator):
             return int(np.random.default_rng().integers(2**31))
         return check_seed(self.random_state)
 
-    def _plan(self, n_rows: int) -> Plan:
+    def _plan(self, n_rows: int, reciprocity: float = 0.0) -> Plan:
         return resolve_schedule(
             self.schedule,
             n_rows,
@@ -194,6 +192,7 @@ class TSNE(AtlasEstimator):
             early_exaggeration=self.early_exaggeration,
             exaggeration=self.exaggeration,
             max_iter=self.max_iter,
+            reciprocity=reciprocity,
             keep_start=not isinstance(self.init, str),
         )
 
@@ -209,7 +208,7 @@ class TSNE(AtlasEstimator):
             device=self.device,
         )
 
-    def _start(self, affinities: Affinities, rank: Tensor, phases: list[Phase], seed: int) -> Tensor:
+    def _start(self, affinities: Affinities, rank: Tensor, size: float, seed: int) -> Tensor:
         """The starting layout, in the input's row order."""
         n, index = affinities.n_rows, affinities.index
         if not isinstance(self.init, str):
@@ -225,4 +224,4 @@ class TSNE(AtlasEstimator):
             layout = pca_layout(index.reference, self.n_components, seed)
         else:
             layout = random_layout(n, self.n_components, seed)
-        return layout if phases[0].learning_rate is None else layout * _CLASSIC_START
+        return layout * size
