@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from embedkit.core.codec import storable
+from embedkit.core.labels import on_host
 
 # Scores enough to hold the false alarms at 0.99 to 1% ± 0.16%.
 CALIBRATION_ROWS = 4096
 
 
 def isolation(distances: torch.Tensor) -> torch.Tensor:
-    """A score from (rows, k) sorted neighbour distances: the mean of the nearest three over the root of the last.
+    """From (rows, k) sorted neighbour distances, the mean of the first three over the root of the last.
 
     The plain distance mistakes thinly populated regions for new ones, and the full ratio cannot tell how far
     out a row is. The root does well on both counts.
@@ -40,7 +41,7 @@ class NoveltyScale:
 
     @classmethod
     def fit(cls, scores: torch.Tensor | np.ndarray) -> "NoveltyScale":
-        ordered = np.sort(torch.as_tensor(scores).numpy(force=True).astype(np.float64))
+        ordered = np.sort(on_host(scores).astype(np.float64))
         kept = min(len(ordered), CALIBRATION_ROWS)
         return cls(ordered[np.arange(1, kept + 1) * (len(ordered) + 1) // (kept + 1) - 1])
 

@@ -6,6 +6,7 @@ and the dataclasses marked `@storable`, so a file cannot name code to run.
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -85,7 +86,8 @@ class Encoder:
         """Name an array; views of the very same memory are stored once."""
         memory = (array.ctypes.data, array.shape, array.strides, array.dtype)
         if memory not in self._names:
-            name = where if where not in self.arrays else f"{where}~{len(self.arrays)}"
+            name = re.sub(r"[^A-Za-z0-9_.]", "_", where)[:200]  # keys may be users' text
+            name = name if name not in self.arrays else f"{name}~{len(self.arrays)}"
             self._names[memory], self.arrays[name] = name, array
         return self._names[memory]
 
@@ -126,7 +128,7 @@ class Decoder:
             case {"$": "tensor", "name": name}:
                 return torch.from_numpy(self.arrays[name]).to(self.device)
             case {"$": "csr", "shape": shape, "data": data, "indices": indices, "indptr": indptr}:
-                matrix = sp.csr_matrix(tuple(self.decode([data, indices, indptr])), shape=tuple(shape))
+                matrix = sp.csr_array(tuple(self.decode([data, indices, indptr])), shape=tuple(shape))
                 matrix.check_format(full_check=True)
                 return matrix
             case {"$": "record", "type": name, "fields": fields} if name in _RECORDS:

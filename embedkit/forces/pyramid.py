@@ -38,13 +38,14 @@ def spatial_order(points: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Pyramid:
-    """`blocks[b]` holds eight sibling groups as rows of c coordinates, the mass, and the mean squared radius.
+    """`blocks[b]` holds eight sibling groups as rows: c coordinates, the mass, the mean squared radius.
 
     Level l is `blocks[starts[l]:starts[l + 1]]`, coarsest first. Its i-th group opens into the next
-    level's i-th block. The last level holds the points themselves.
+    level's i-th block. The last level holds the points themselves, and needs no bounding boxes.
     """
 
     blocks: Tensor  # (blocks, c + 2, 8) float32
+    boxes: Tensor  # (blocks above the last level, 2c, 8): lowest, then highest coordinates
     starts: tuple[int, ...]
 
     @classmethod
@@ -55,8 +56,9 @@ class Pyramid:
         while n > _WIDEST_TOP * LANES**depth:
             depth += 1
         groups = points.new_zeros((n + -n % LANES ** (depth + 1), c + 2))
-        groups[:n, :c], groups[:n, c] = points, 1
-        levels = [groups.view(-1, LANES, c + 2)]
+        groups[:n, :c], groups[:n, c], groups[n:, :c] = points, 1, points[-1]
+        levels, boxes = [groups.view(-1, LANES, c + 2)], [points.new_empty((0, 2 * c))]
+        low = high = groups[:, :c]
         for _ in range(depth):
             centres, masses, spreads = levels[0].split([c, 1, 1], dim=2)
             mass = masses.sum(dim=1, keepdim=True)
@@ -65,8 +67,11 @@ class Pyramid:
             spreads = spreads + (centres - centre).square().sum(dim=2, keepdim=True)
             spread = (shares * spreads).sum(dim=1, keepdim=True)
             levels.insert(0, torch.cat([centre, mass, spread], dim=2).view(-1, LANES, c + 2))
-        starts = [sum(map(len, levels[:level])) for level in range(depth + 2)]
-        return cls(torch.cat(levels).transpose(1, 2).contiguous(), tuple(starts))
+            low, high = low.view(-1, LANES, c).amin(dim=1), high.view(-1, LANES, c).amax(dim=1)
+            boxes.insert(0, torch.cat([low, high], dim=1))
+        starts = tuple(sum(map(len, levels[:level])) for level in range(depth + 2))
+        corners = torch.cat(boxes).view(-1, LANES, 2 * c)
+        return cls(torch.cat(levels).mT.contiguous(), corners.mT.contiguous(), starts)
 
     @property
     def blur(self) -> float:
@@ -83,14 +88,17 @@ class Pyramid:
 
     def sources(self, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Around each of (m, c) positions: (m, s, c) centres, (m, s) masses and (m, s) squared blurs."""
-        (m, c), device = positions.shape, positions.device
+        (m, c), device, here = positions.shape, positions.device, positions[:, None]
         chosen = torch.arange(self.starts[1], device=device).expand(m, -1)
         levels = []
         for level, start in enumerate(self.starts[:-1]):
-            groups = self.blocks[start + chosen].transpose(2, 3).flatten(1, 2)
+            groups = self.blocks[start + chosen].mT.flatten(1, 2)
             if level < len(self.starts) - 2:
-                nearness = 1 / (1 + (groups[..., :c] - positions[:, None]).square().sum(dim=2))
-                errors = groups[..., c + 1] * nearness * nearness
+                # The error is about spread / distance⁴; the box accounts for points far from the centre.
+                low, high = self.boxes[start + chosen].mT.flatten(1, 2).split(c, dim=2)
+                to_centre = 1 + (groups[..., :c] - here).square().sum(dim=2)
+                to_box = 1 + (here.clamp(low, high) - here).square().sum(dim=2)
+                errors = groups[..., c + 1] / to_centre / to_box
                 opened = errors.argsort(dim=1, descending=True, stable=True)[:, :OPENED]
                 groups[..., c].scatter_(1, opened, 0)
                 chosen = chosen.gather(1, opened // LANES) * LANES + opened % LANES
@@ -101,7 +109,7 @@ class Pyramid:
 
 @inlined
 def gather_sources(
-    blocks: Any, starts: Any, position: Any, axes: Any, sources: Any, chosen: Any, merits: Any
+    blocks: Any, boxes: Any, starts: Any, position: Any, axes: Any, sources: Any, chosen: Any, merits: Any
 ) -> None:
     """`Pyramid.sources` for one position, inside a kernel: fills `sources`, laid out like `blocks`.
 
@@ -117,10 +125,14 @@ def gather_sources(
             origin = (starts[level] + chosen[block]) * size
             for offset in range(0, size, LANES):
                 store(sources, block * size + offset, load(blocks, origin + offset))
-            nearness = 1.0 / (1.0 + squared_norm(load_points(blocks, origin, LANES, axes) - position))
-            store(merits, block * LANES, 0.0 - load(blocks, origin + size - LANES) * nearness * nearness)
         if level == len(starts) - 2:
             return
+        for block in range(first, last):
+            box = (starts[level] + chosen[block]) * 2 * c * LANES
+            low, high = load_points(boxes, box, LANES, axes), load_points(boxes, box + c * LANES, LANES, axes)
+            to_centre = 1.0 + squared_norm(load_points(sources, block * size, LANES, axes) - position)
+            to_box = 1.0 + squared_norm(min(max(position, low), high) - position)
+            store(merits, block * LANES, 0.0 - load(sources, (block + 1) * size - LANES) / to_centre / to_box)
         for slot in range(last, last + OPENED):
             block, lane = _lowest(merits, first, last)
             merits[block, lane], sources[block, c, lane] = 1.0, 0.0

@@ -2,12 +2,11 @@
 
 The cost has a minimum near every island that holds neighbours, and attraction alone decides where those
 are. So eight scouts set out from the nearest neighbours under attraction, which is cheap, and the two best
-that end apart go on under the whole cost.
+that end apart go on under the whole cost. A row with an anchor starts the second of these there.
 """
 
-from dataclasses import dataclass
 from math import log
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,71 +28,16 @@ from embedkit.core.simd import (
 )
 from embedkit.core.threads import parallel_for, slices
 from embedkit.forces.pyramid import Pyramid, gather_sources
-from embedkit.forces.student import student, student_lanes
-from embedkit.optimize.descent import Slope, descend
+from embedkit.forces.student import student_lanes
+from embedkit.optimize.conditional import TINY, ConditionalDivergence, Ties
+from embedkit.optimize.descent import descend
 from embedkit.optimize.schedules import Phase
 
 _SCOUTS = LANES
 _FINALISTS = 2
-_SCOUTING_STEPS, _FINAL_STEPS, _MOMENTUM = 8, 12, 0.4
-_TINY = 1e-30
-
-
-class Ties(NamedTuple):
-    """What pulls on m new rows."""
-
-    neighbors: Tensor  # (m, k) int32 rows of the map, nearest first
-    p: Tensor  # (m, k), each row summing to 1
-    anchors: Tensor  # (m, c)
-    stiffness: Tensor  # (m,): the cost gains stiffness · |y - anchor|²
-
-
-@dataclass
-class ConditionalDivergence:
-    """The cost of m rows, each at the same number of trial positions. Without `sources`, only attraction."""
-
-    near: Tensor  # (m, k, c) positions of the neighbours
-    ties: Ties
-    dof: float
-    sources: tuple[Tensor, Tensor, Tensor] | None = None  # `Pyramid.sources` of every trial
-
-    def slope(self, points: Tensor, exaggeration: float = 1.0) -> Slope:
-        """Half the gradient. A step by the inverse curvature lands on the weighted mean of the pulls."""
-        trials, stiffness = self._trials(points), self.ties.stiffness[:, None, None]
-        delta, u = self._attraction(trials)
-        pull = (self.ties.p[:, None] * u)[..., None]
-        gradient = (pull * delta).sum(dim=2) + stiffness * (trials - self.ties.anchors[:, None])
-        gradient = gradient.flatten(0, 1) - self._repulsion(points)[0]
-        return Slope(gradient, 1 / (pull.sum(dim=2) + stiffness).flatten())
-
-    def costs(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """(m, trials) KL divergences, and the same with the anchors' penalty."""
-        trials, p = self._trials(points), self.ties.p[:, None]
-        kl = (torch.xlogy(p, p) - self.dof * p * self._attraction(trials)[1].log()).sum(dim=2)
-        kl += self._repulsion(points)[1].log().view_as(kl)
-        return kl, kl + self.ties.stiffness[:, None] * (trials - self.ties.anchors[:, None]).square().sum(
-            dim=2
-        )
-
-    def cost(self, points: Tensor) -> float:
-        return float(self.costs(points)[1].mean())
-
-    def _trials(self, points: Tensor) -> Tensor:
-        return points.unflatten(0, (len(self.near), -1))
-
-    def _attraction(self, trials: Tensor) -> tuple[Tensor, Tensor]:
-        delta = trials[:, :, None] - self.near[:, None]
-        return delta, student(delta.square().sum(dim=3), self.dof)[0]
-
-    def _repulsion(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The push, normalised for each position alone, and the kernel sum."""
-        if self.sources is None:
-            return torch.zeros_like(points), torch.ones_like(points[:, 0])
-        centres, masses, blurs = self.sources
-        delta = points[:, None] - centres
-        u, w = student(delta.square().sum(dim=2) + blurs, self.dof)
-        z = (masses * w).sum(dim=1) + _TINY
-        return ((masses * w * u)[..., None] * delta).sum(dim=1) / z[:, None], z
+_STEPS, _MOMENTUM = 6, 0.6  # of one leg; scouts go one, finalists `_LEGS`
+_LEGS = 3
+_REACH = 1.0  # squared distance within which two scouts count as one, and gathered sources still serve
 
 
 @inlined
@@ -102,7 +46,7 @@ def _scout(
 ) -> Any:
     """Move the eight scouts `y`, one to a lane; returns them and their costs."""
     velocity = y * 0.0
-    for _ in range(_SCOUTING_STEPS):
+    for _ in range(_STEPS):
         force, curvature = (anchor - y) * stiffness, splat(stiffness)
         for j in range(len(rows)):
             delta = splat_point(points, rows[j], axes) - y
@@ -117,77 +61,98 @@ def _scout(
 
 
 @inlined
-def _settle(
+def _repel(y: Any, sources: Any, blur: float, dof: float, axes: Any) -> Any:
+    """The push on `y`, spread over the lanes, and the kernel sum."""
+    size = (len(axes) + 2) * LANES
+    push, sums = y * 0.0, splat(0.0)
+    for block in range(0, sources.size, size):
+        delta = y - load_points(sources, block, LANES, axes)
+        u, w = student_lanes(squared_norm(delta) + blur * load(sources, block + size - LANES), dof)
+        w = w * load(sources, block + size - 2 * LANES)
+        push, sums = push + (w * u) * delta, sums + w
+    return push, total(sums) + TINY
+
+
+@inlined
+def _walk(
     state: Any, near: Any, sources: Any, blur: float, anchor: Any, stiffness: float, dof: float, axes: Any
-) -> float:
-    """Move `state[0]`, whose velocity is `state[1]`, under the whole cost; returns its KL divergence."""
+) -> None:
+    """Move `state[0]` one leg under the whole cost. `state[1]` is its velocity."""
     c, width = len(axes), near.shape[1]
-    size = (c + 2) * LANES
-    for step in range(_FINAL_STEPS + 1):
+    for step in range(_STEPS):
         y = splat_point(state, 0, axes)
-        push, sums = y * 0.0, splat(0.0)
-        for block in range(0, sources.size, size):
-            delta = y - load_points(sources, block, LANES, axes)
-            u, w = student_lanes(squared_norm(delta) + blur * load(sources, block + size - LANES), dof)
-            w = w * load(sources, block + c * LANES)
-            push, sums = push + (w * u) * delta, sums + w
-        z = total(sums) + _TINY
-        if step == _FINAL_STEPS:
-            break
+        push, z = _repel(y, sources, blur, dof, axes)
         force, curvature = push * (1 / z) + (anchor - y) * (stiffness / LANES), splat(0.0)
         for j in range(0, width, LANES):
             delta = load_points(near, j, width, axes) - y
             pull = load(near, c * width + j) * student_lanes(squared_norm(delta), dof)[0]
             force, curvature = force + pull * delta, curvature + pull
         for axis in range(c):
-            state[1, axis] *= _MOMENTUM
+            state[1, axis] = state[1, axis] * _MOMENTUM if step else 0.0
         add_total_to_row(state, 1, force * (1 / (total(curvature) + stiffness)))
         for axis in range(c):
             state[0, axis] += state[1, axis]
-    bits = splat(0.0)
+
+
+@inlined
+def _divergence(y: Any, near: Any, z: float, dof: float, axes: Any) -> Any:
+    bits, width = splat(0.0), near.shape[1]
     for j in range(0, width, LANES):
-        p, squared = load(near, c * width + j), squared_norm(load_points(near, j, width, axes) - y)
-        bits = bits + p * (log2(max(p, _TINY)) + dof * log2(1.0 + squared / dof))
+        p, squared = load(near, len(axes) * width + j), squared_norm(load_points(near, j, width, axes) - y)
+        bits = bits + p * (log2(max(p, TINY)) + dof * log2(1.0 + squared / dof))
     return total(bits) * log(2) + np.log(z)
+
+
+@inlined
+def _squared_gap(first: Any, second: Any) -> Any:
+    """Between two points that each fill all lanes."""
+    return total(squared_norm(first - second)) / LANES
 
 
 @kernel
 def _insert_rows(
-    start: int, stop: int, points: Any, blocks: Any, starts: Any, blur: float, dof: float, axes: Any,
+    start: int, stop: int, points: Any, blocks: Any, boxes: Any, starts: Any, blur: float, dof: float, axes: Any,
     neighbors: Any, p: Any, anchors: Any, stiffness: Any, positions: Any, kl: Any,
     near: Any, sources: Any, chosen: Any, merits: Any, one_hot: Any, scores: Any, state: Any,
 ) -> None:  # fmt: skip
     c, k, width = len(axes), neighbors.shape[1], near.shape[1]
     for i in range(start, stop):
+        count = 0
         for j in range(width):
-            row = neighbors[i, j if j < k else k - 1]
+            present = j < k and neighbors[i, j] >= 0
+            row, count = neighbors[i, j if present else 0], count + present
             for axis in range(c):
                 near[axis, j] = points[row, axis]
-            near[c, j] = p[i, j] if j < k else 0.0
+            near[c, j] = p[i, j] if present else 0.0
         anchor, scouts = splat_point(anchors, i, axes), load_points(near, 0, width, axes)
-        if stiffness[i] > 0:
-            scouts = scouts + (anchor - scouts) * load(one_hot, (_SCOUTS - 1) * LANES)
-        scouts, costs = _scout(points, neighbors[i], p[i], scouts, anchor, stiffness[i], dof, axes)
+        scouts, costs = _scout(points, neighbors[i, :count], p[i], scouts, anchor, stiffness[i], dof, axes)
         store(scores, 0, costs)
         lowest = np.inf
         for finalist in range(_FINALISTS):
             best = 0
             for lane in range(1, _SCOUTS):
                 best = lane if scores[0, lane] < scores[0, best] else best
-            if finalist and scores[0, best] == np.inf:
+            at_anchor = finalist == _FINALISTS - 1 and stiffness[i] > 0
+            if finalist and scores[0, best] == np.inf and not at_anchor:
                 break
             for axis in range(c):
-                state[0, axis] = state[1, axis] = 0.0
-            add_total_to_row(state, 0, scouts * load(one_hot, best * LANES))
+                state[0, axis] = anchors[i, axis] if at_anchor else 0.0
+            if not at_anchor:
+                add_total_to_row(state, 0, scouts * load(one_hot, best * LANES))
             here = splat_point(state, 0, axes)
             store(scores, LANES, squared_norm(scouts - here))
             for lane in range(_SCOUTS):
-                scores[0, lane] = np.inf if scores[1, lane] < 1 else scores[0, lane]
-            gather_sources(blocks, starts, here, axes, sources, chosen, merits)
-            divergence = _settle(state, near, sources, blur, anchor, stiffness[i], dof, axes)
-            cost = (
-                divergence + stiffness[i] * total(squared_norm(splat_point(state, 0, axes) - anchor)) / LANES
-            )
+                scores[0, lane] = np.inf if scores[1, lane] < _REACH else scores[0, lane]
+            centre = here
+            for leg in range(_LEGS + 1):
+                here = splat_point(state, 0, axes)
+                if leg == 0 or _squared_gap(here, centre) > _REACH:
+                    centre = here
+                    gather_sources(blocks, boxes, starts, centre, axes, sources, chosen, merits)
+                if leg < _LEGS:
+                    _walk(state, near, sources, blur, anchor, stiffness[i], dof, axes)
+            divergence = _divergence(here, near, _repel(here, sources, blur, dof, axes)[1], dof, axes)
+            cost = divergence + stiffness[i] * _squared_gap(here, anchor)
             if finalist == 0 or cost < lowest:
                 lowest, kl[i] = cost, divergence
                 for axis in range(c):
@@ -197,14 +162,8 @@ def _insert_rows(
 def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
     (m, k), c, n_blocks = ties.p.shape, points.shape[1], pyramid.source_blocks
     positions, kl = np.empty((m, c), np.float32), np.empty(m, np.float32)
-    fixed = (
-        as_array(points),
-        as_array(pyramid.blocks),
-        np.array(pyramid.starts),
-        pyramid.blur,
-        dof,
-        axes_of(points),
-    )
+    arrays = as_array(points), as_array(pyramid.blocks), as_array(pyramid.boxes), np.array(pyramid.starts)
+    fixed = *arrays, pyramid.blur, float(dof), axes_of(points)
 
     def run(start: int, stop: int) -> None:
         _insert_rows(
@@ -220,7 +179,7 @@ def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> 
 
 @primitive(_insert_kernel)
 def insert(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
-    """(m, c) positions among the map's (n, c) `points`, and their (m,) KL divergences. Rows never interact."""
+    """(m, c) positions among the map's (n, c) `points`, and their KL divergences. Rows never interact."""
     positions, kl = torch.empty_like(ties.anchors), torch.empty_like(ties.stiffness)
     widest = max(_SCOUTS * ties.p.shape[1], _FINALISTS * LANES * pyramid.source_blocks) * (
         points.shape[1] + 2
@@ -231,25 +190,28 @@ def insert(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Te
 
 
 def _insert_chunk(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
-    def settle(starts: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor]:
-        phases = [Phase(steps, momentum=_MOMENTUM, max_step=None)]
-        ends = descend(objective, starts.flatten(0, 1), phases, use_gains=False).points
-        return ends.view_as(starts), *objective.costs(ends)
+    def walk(trials: Tensor) -> Tensor:
+        leg = [Phase(_STEPS, momentum=_MOMENTUM, max_step=None)]
+        return descend(objective, trials.flatten(0, 1), leg, use_gains=False).points.view_as(trials)
 
-    objective = ConditionalDivergence(points[ties.neighbors], ties, dof)
-    rows = torch.arange(len(ties.p), device=points.device)
-    scouts = objective.near[:, torch.arange(_SCOUTS, device=points.device).clamp(max=ties.p.shape[1] - 1)]
-    scouts[:, -1] = torch.where(ties.stiffness[:, None] > 0, ties.anchors, scouts[:, -1])
-    scouts, _, costs = settle(scouts, _SCOUTING_STEPS)
+    near = points[ties.neighbors.where(ties.neighbors >= 0, ties.neighbors[:, :1])]
+    objective, rows = ConditionalDivergence(near, ties, dof), torch.arange(len(near), device=near.device)
+    ranks = torch.arange(_SCOUTS, device=near.device)
+    scouts = walk(near[:, ranks * (ranks < near.shape[1])])
+    _, costs = objective.costs(scouts.flatten(0, 1))
 
-    first = costs.argmin(dim=1)
-    picks = []
+    first, picks = costs.argmin(dim=1), []
     for _ in range(_FINALISTS):
         lowest, best = costs.min(dim=1)
         picks.append(scouts[rows, best.where(lowest.isfinite(), first)])
-        costs = costs.masked_fill((scouts - picks[-1][:, None]).square().sum(dim=2) < 1, torch.inf)
-    finalists = torch.stack(picks, dim=1)
-    objective.sources = pyramid.sources(finalists.flatten(0, 1))
-    finalists, kl, costs = settle(finalists, _FINAL_STEPS)
+        costs = costs.masked_fill((scouts - picks[-1][:, None]).square().sum(dim=2) < _REACH, torch.inf)
+    picks[-1] = ties.anchors.where(ties.stiffness[:, None] > 0, picks[-1])
+    finalists = centres = torch.stack(picks, dim=1)
+    objective.sources = pyramid.sources(centres.flatten(0, 1))
+    for _ in range(_LEGS):
+        finalists = walk(finalists)
+        centres = finalists.where((finalists - centres).square().sum(dim=2, keepdim=True) > _REACH, centres)
+        objective.sources = pyramid.sources(centres.flatten(0, 1))
+    kl, costs = objective.costs(finalists.flatten(0, 1))
     best = costs.argmin(dim=1)
     return finalists[rows, best], kl[rows, best]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from sklearn.utils.validation import check_is_fitted
 
 import embedkit
 from embedkit.core import modelfile
@@ -46,4 +47,5 @@ def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **argu
     model.set_params(**arguments)
     with modelfile.blaming(path):
         model._import_state(decoder.decode(manifest["state"]))
+        check_is_fitted(model, msg="it holds no fitted state")
     return model

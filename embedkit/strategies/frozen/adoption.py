@@ -10,6 +10,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from embedkit.affinity import Neighbors
+from embedkit.core.labels import on_host
 from embedkit.core.preprocess import dense
 from embedkit.core.validation import as_matrix
 from embedkit.forces.pyramid import Pyramid
@@ -28,8 +29,9 @@ def check_map(Y: Any, n_rows: int, n_components: int | None) -> np.ndarray:
         raise ValueError(
             "FrozenMap requires y to be passed, but the target y is None: give the map, fit(X, Y)."
         )
-    if np.ndim(Y) == 1:
-        Y = Y[:, None] if isinstance(Y, Tensor) else np.asarray(Y)[:, None]
+    Y = Y if hasattr(Y, "shape") else np.asarray(Y)
+    if len(Y.shape) == 1:
+        Y = on_host(Y)[:, None]
     coordinates = np.array(dense(as_matrix(Y, name="Y")), order="C")
     if len(coordinates) != n_rows:
         raise ValueError(
@@ -47,7 +49,7 @@ def in_units(coordinates: Tensor, origin: Tensor, unit: float) -> Tensor:
 
 @dataclass
 class MapSample:
-    """Some reference rows with their input neighbours, on the map scaled so that neighbours are about 1 apart."""
+    """Some reference rows and their input neighbours, on the map scaled to put those about 1 apart."""
 
     points: Tensor  # (n, c): the whole map, divided by `unit`
     unit: float
@@ -84,7 +86,7 @@ class MapSample:
             )
 
     def kernel_scale(self, order: Tensor, dof: float) -> float:
-        """The scale, in the map's units, at which the map has its lowest t-SNE cost: 1 for a converged t-SNE map."""
+        """The scale at which the map has its lowest t-SNE cost: about 1 for a converged t-SNE map."""
         chosen = slice(None, None, -(-len(self.rows) // _SCALE_ROWS))
         here, p, near = self.points[self.rows[chosen]], self.p[chosen].double(), self.gaps[chosen].square()
         centres, masses, blurs = Pyramid.build(self.points[order]).sources(here)

@@ -26,7 +26,8 @@ from embedkit.core.progress import Callback, Progress
 from embedkit.core.threads import slices
 from embedkit.core.validation import Matrix, check_number
 from embedkit.forces.pyramid import Pyramid, spatial_order
-from embedkit.optimize.insertion import Ties, insert
+from embedkit.optimize.conditional import Ties
+from embedkit.optimize.insertion import insert
 from embedkit.strategies.frozen.adoption import MapSample, in_units
 from embedkit.strategies.frozen.placement import Placement
 
@@ -152,72 +153,90 @@ class Atlas:
         anchors: Tensor | None = None,
         anchor_weights: Tensor | None = None,
     ) -> list[Tensor]:
-        """The named fields of a `Placement`, worked out in chunks so that only the results grow with the rows."""
-        m, device = values.shape[0], self.embedding.device
-        self.complete()
-        chunks = slices(m, 4 * chunk_elements(device) // max(self._k, values.shape[1])) or [slice(0, 0)]
+        """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
+        m, width = values.shape[0], max(self._k, values.shape[1])
+        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // width) or [slice(0, 0)]
         results: list[Tensor] = []
         for step, rows in enumerate(chunks, start=1):
             features = values[rows] if space is None else space.apply(values[rows])
-            pull = (
+            springs = (
                 None if anchors is None or anchor_weights is None else (anchors[rows], anchor_weights[rows])
             )
-            placed = self._place_chunk(features, pull)
+            placed = self._place_chunk(features, springs)
             parts = [getattr(placed, name) for name in names]
-            results = results or [part.new_empty((m, *part.shape[1:])) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[rows] = part
-            if callback and callback(_progress(step, len(chunks), placed)):
+            if len(chunks) == 1:
+                results = parts
+            else:
+                results = results or [part.new_empty((m, *part.shape[1:])) for part in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[rows] = part
+            if callback and callback(placed.progress(step, len(chunks))):
                 return [result[: rows.stop] for result in results]
         return results
 
-    def _place_chunk(self, features: Matrix, pull: tuple[Tensor, Tensor] | None) -> Placement:
-        assert self.novelty is not None
+    def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":
         origin, points, pyramid = self._frame
-        if features.shape[0]:
-            indices, distances = self.index.query(features, self._k)
+        m, k = features.shape[0], self._k
+        if m:
+            found = self.index.query(features, k)
         else:
-            indices, distances = (
-                points.new_empty((0, self._k), dtype=torch.int32),
-                points.new_empty((0, self._k)),
-            )
-        p = conditional_probabilities(distances, self.perplexity)
+            found = Neighbors(points.new_empty((0, k), dtype=torch.int32), points.new_empty((0, k)))
+        p = conditional_probabilities(found.distances, self.perplexity)
 
         # The divergence alone may put a near copy of a reference row anywhere among their common
         # neighbours, so a spring to that row stiffens as the two become equal.
-        nearest, closeness = indices[:, 0], _closeness(distances)
-        anchors, stiffness = points[nearest], (_NEAR_COPY / closeness).square_().sub_(1)
+        nearest, closeness = found.indices[:, 0], _closeness(found.distances)
+        anchors, stiffness = points.index_select(0, nearest), closeness.pow(-2).mul_(_NEAR_COPY**2).sub_(1)
         is_copy = closeness <= _COPY
-        if pull is not None:
-            given, weights = pull
-            free = weights <= 0
-            anchors = anchors.where(free[:, None], in_units(given, origin, self.kernel_scale))
-            stiffness = stiffness.where(free, (weights * self.kernel_scale**2).float())
+        if springs is not None:
+            free = springs[1] <= 0
+            anchors = anchors.where(free[:, None], in_units(springs[0], origin, self.kernel_scale))
+            stiffness = stiffness.where(free, (springs[1] * self.kernel_scale**2).float())
             is_copy &= free
-        ties = Ties(indices.where(indices >= 0, indices[:, :1]), p, anchors, stiffness.clamp_(0, _STIFFEST))
+        ties = Ties(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
         positions, kl = insert(points, pyramid, ties, self.dof)
 
-        positions = torch.add(origin, positions.double(), alpha=self.kernel_scale).to(self.embedding.dtype)
-        shown = distances[:, :_EVIDENCE]
-        return Placement(
-            embedding=self.embedding[nearest].where(is_copy[:, None], positions),
-            novelty=torch.as_tensor(self.novelty(isolation(distances).cpu().numpy()), device=points.device),
-            kl=kl.clamp_(min=0),
-            neighbors=indices[:, :_EVIDENCE].long(),
-            distances=shown if self.index.unit == 1 else shown.double() * self.index.unit,
-            weights=p[:, :_EVIDENCE] / p[:, :_EVIDENCE].sum(dim=1, keepdim=True),
-            n_reference=self.index.n_rows,
-        )
+        positions = origin.add(positions, alpha=self.kernel_scale).to(self.embedding.dtype)
+        embedding = self.embedding.index_select(0, nearest).where(is_copy[:, None], positions)
+        return _Chunk(self, found, p, embedding, kl.clamp_(min=0))
 
 
-def _progress(step: int, n_steps: int, placed: Placement) -> Progress:
-    return Progress(step, n_steps, lambda: placed.embedding, lambda: float(placed.kl.mean()))
+@dataclass
+class _Chunk:
+    """Placed rows, with the fields of a `Placement` worked out only when they are read."""
+
+    atlas: Atlas
+    found: Neighbors
+    p: Tensor
+    embedding: Tensor
+    kl: Tensor
+
+    @property
+    def novelty(self) -> Tensor:
+        scale = self.atlas.complete().novelty
+        assert scale is not None
+        return torch.as_tensor(scale(isolation(self.found.distances).cpu().numpy()), device=self.p.device)
+
+    @property
+    def neighbors(self) -> Tensor:
+        return self.found.indices[:, :_EVIDENCE].long()
+
+    @property
+    def distances(self) -> Tensor:
+        shown, unit = self.found.distances[:, :_EVIDENCE], self.atlas.index.unit
+        return shown.contiguous() if unit == 1 else shown.double() * unit
+
+    @property
+    def weights(self) -> Tensor:
+        shown = self.p[:, :_EVIDENCE]
+        return shown / shown.sum(dim=1, keepdim=True)
+
+    def progress(self, step: int, n_steps: int) -> Progress:
+        return Progress(step, n_steps, lambda: self.embedding, lambda: float(self.kl.mean()))
 
 
 def _closeness(distances: Tensor) -> Tensor:
-    """Each row's nearest distance over the next different one: 0 for a copy, 1 if there is no other."""
-    nearest = distances[:, :1]
-    following = distances.gather(
-        1, torch.searchsorted(distances, nearest.contiguous(), right=True).clamp_(max=distances.shape[1] - 1)
-    )
-    return (nearest / following.where(following < torch.inf, nearest)).nan_to_num_(0)[:, 0]
+    """Each row's nearest distance over the next different one: 0 for a copy, 1 if all are the same."""
+    nearest = distances[:, :1].contiguous()
+    following = torch.searchsorted(distances, nearest, right=True).clamp_(max=distances.shape[1] - 1)
+    return (nearest / distances.gather(1, following)).nan_to_num_(0).view(-1)

@@ -154,4 +154,5 @@ class FrozenMap(AtlasEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = []  # coordinates have the precision of Y
         return tags

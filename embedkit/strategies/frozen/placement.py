@@ -1,6 +1,7 @@
 """The result of placing rows on a map, and what their neighbours say about them."""
 
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -51,7 +52,7 @@ class Placement:
         Categories go by weighted vote, and the confidence is the winner's share. Numbers are averaged, and
         the confidence is one minus the neighbours' variance over the whole reference's, at least zero.
         Floats count as numbers and everything else as categories, unless `numeric` says otherwise. Missing
-        labels (None, NaN) abstain and lower the confidence. Confidence measures agreement: check `novelty` too.
+        labels (None, NaN) abstain and lower the confidence. It measures agreement only: check `novelty` too.
         """
         values = on_host(labels)
         if values.shape != (self.n_reference,):
@@ -60,12 +61,24 @@ class Placement:
                 f"got shape {values.shape}."
             )
         if numeric is None:
-            numeric = values.dtype.kind == "f" and str(getattr(labels, "dtype", "")) != "category"
+            numeric = _are_floats(labels, values)
         neighbors, weights = on_host(self.neighbors), on_host(self.weights)
         result, confidence = (_average if numeric else _vote)(values, neighbors, weights)
         if result.dtype.kind in "biuf":
             result = like_input(result, self.embedding)
         return result, like_input(confidence, self.embedding)
+
+
+def _are_floats(labels: Any, values: np.ndarray) -> bool:
+    if values.dtype == object:
+        kinds = set(map(type, values[label_codes(values) >= 0]))
+        return all(issubclass(kind, Real) for kind in kinds) and not all(
+            issubclass(kind, Integral) for kind in kinds
+        )
+    # numpy turns a frame's categories, and its integers with gaps, into floats.
+    return values.dtype.kind == "f" and "float" in str(getattr(labels, "dtype", "float")).lower().replace(
+        "double", "float"
+    )
 
 
 def _vote(values: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
