@@ -16,7 +16,11 @@ from embedkit.cli import check, demo, fit, info, place, plot, stream, track, tra
 from embedkit.cli.console import say
 from embedkit.cli.options import with_option_groups
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _module in (demo, fit, place, train, stream, track, check, plot, info):
     _name = _module.__name__.rpartition(".")[2]
     app.command(_name)(with_option_groups(getattr(_module, _name)))
@@ -65,6 +69,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main() -> None:
     # Unwinding, unlike the default action, removes the scratch file of a write in progress.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    sys.setswitchinterval(0.0005)  # in a stream, the model's threads must not wait long for the parser's
     status = run(sys.argv[1:])
     if status:  # output that a closed pipe or a full disk refused must not fail again at exit
         with suppress(OSError):

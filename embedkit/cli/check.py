@@ -51,9 +51,7 @@ def check(
     refits = Refits(source, source.labels(label), mapping, machine)
     with progress_bar("maps", len(values) * seeds) as bar:
         for perplexity in values:
-            for repeat in range(seeds):
-                refits.add(perplexity, repeat)
-                bar.update()
+            refits.add(perplexity, seeds, bar.update)
     say(refits.verdict())
     if output is not None:
         outputs.write_table(with_results(source.table.carried, refits.results()))

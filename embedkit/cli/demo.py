@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,18 +10,72 @@ def demo(
     output: Annotated[
         Path, typer.Option("--output", "-o", "--plot", help="Picture to write: html, png, pdf or svg.")
     ] = Path("embedkit-demo.html"),
+    samples: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write the example files that the guides use.")
+    ] = None,
 ) -> None:
     """Show the four kinds of map on one page, from data that is already installed."""
     from embedkit import plot
+    from embedkit.cli.samples import FILES, write_samples
     from embedkit.io.write import check_targets
 
+    if samples is not None:
+        if existing := [name for name in FILES if (samples / name).exists()]:
+            raise ValueError(f"{samples / existing[0]} exists already: choose another folder")
+        samples.mkdir(parents=True, exist_ok=True)
+        write_samples(samples)
+        print(f"Wrote {', '.join(FILES)} in {samples.resolve()}")
+        return
     check_targets([output], [])
     plot.check_target(output)
-    say("Mapping handwritten digits. The first run also compiles some kernels, which takes longer.")
-    from sklearn.datasets import load_digits
-
-    from embedkit import TSNE
-
-    X, y = load_digits(return_X_y=True)
-    plot.save(output, plot.View(TSNE(verbose=is_watched()).fit_transform(X), y, color_name="digit", images=X))
+    say("Making four maps. The first run takes longer, as it compiles a few kernels.")
+    plot.save(output, *_views(), title="embedkit: four kinds of t-SNE", columns=2)
     print(f"Wrote {output.resolve()}")
+
+
+def _views() -> list[Any]:
+    from embedkit import TSNE, DynamicTSNE, ParametricTSNE
+    from embedkit.cli.samples import digits, motors
+    from embedkit.plot import View
+
+    reference, new = digits()
+    readings, groups = motors()
+    tsne = TSNE(verbose=is_watched()).fit(reference.pixels)
+    network = ParametricTSNE(verbose=is_watched()).fit(reference.pixels, embedding=tsne.embedding_)
+    fleet = DynamicTSNE(scale=True, verbose=is_watched()).fit_transform(readings)
+    over_reference: dict[str, Any] = {
+        "color_name": "digit",
+        "reference": tsne.embedding_,
+        "images": new.pixels,
+    }
+    return [
+        View(
+            tsne.embedding_,
+            reference.labels,
+            color_name="digit",
+            images=reference.pixels,
+            title="Standard: embedkit fit",
+            caption=f"{len(reference.labels):,} handwritten digits, with no 6 among them",
+        ),
+        View(
+            tsne.place(new.pixels),
+            new.labels,
+            title="Frozen: embedkit place",
+            caption="New digits on that map; the unfamiliar ones are ringed",
+            **over_reference,
+        ),
+        View(
+            network.place(new.pixels),
+            new.labels,
+            title="Parametric: embedkit train, stream",
+            caption="The same digits, each mapped by one pass through a network",
+            **over_reference,
+        ),
+        View(
+            fleet,
+            groups,
+            color_name="motor",
+            title="Dynamic: embedkit track",
+            caption=f"{len(groups)} simulated motors over {len(readings)} hours",
+        ),
+    ]

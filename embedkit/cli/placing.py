@@ -1,6 +1,5 @@
 """What `place` and `stream` share: a saved model, and the columns that it gives new rows."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ class Placer:
         self.n_rows += len(placed.novelty)
         self.n_novel += int((placed.novelty > _NOVEL_ABOVE).sum())
         results = {**coordinate_columns(placed.embedding), "novelty": placed.novelty}
-        if self.labels and placed.neighbors is None:
+        if self.labels and getattr(placed, "neighbors", None) is None:
             placed = self._with_map_neighbors(placed)
         for name, labels in self.labels.items():
             results[f"predicted_{name}"], results[f"{name}_confidence"] = placed.transfer(labels)
@@ -51,10 +50,14 @@ class Placer:
 
     def _with_map_neighbors(self, placed: Any) -> Any:
         """A network keeps no training rows, so the nearest of them on the map vote."""
+        from embedkit import Placement
+
         k = min(_MAP_VOTERS, len(self.reference))
         neighbors = self._map_index.query(placed.embedding, range(1, k + 1))[1]
         weights = np.full(neighbors.shape, 1 / k)
-        return replace(placed, neighbors=neighbors, weights=weights, n_reference=len(self.reference))
+        return Placement(
+            placed.embedding, placed.novelty, None, neighbors, None, weights, len(self.reference)
+        )
 
 
 def _transferable(labels: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The maps of `check`, their scores, and the report's parts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from embedkit import TSNE, metrics
+from embedkit import TSNE, Affinities, metrics
 from embedkit.cli.inputs import Input, coloured_by
 from embedkit.cli.options import Machine, Mapping
 from embedkit.core.device import computing
@@ -15,6 +16,7 @@ from embedkit.plot import View
 
 _NEIGHBOURS = 10
 _STEADY_SHARE = 0.3
+_SCORED_ROWS = 1000  # for the scores that compare a row with all others
 
 
 @dataclass
@@ -28,11 +30,7 @@ class _Run:
 class Refits:
     def __init__(self, source: Input, labels: dict[str, np.ndarray], mapping: Mapping, machine: Machine):
         self.source, self.labels, self.mapping = source, labels, mapping
-        self.common: dict[str, Any] = {
-            "metric": mapping.metric,
-            "device": machine.device,
-            "n_jobs": machine.n_jobs,
-        }
+        self.machine: dict[str, Any] = {"device": machine.device, "n_jobs": machine.n_jobs}
         # Maps are scored against the rows that they were fitted to: after scaling and PCA.
         with computing(machine.n_jobs):
             _, self.features = InputSpace.fit(
@@ -41,30 +39,36 @@ class Refits:
         self.k = min(_NEIGHBOURS, (len(source.table) - 1) // 2)
         self.runs: list[_Run] = []
 
-    def add(self, perplexity: float, repeat: int) -> None:
-        # From principal components every seed gives much the same map, so the repeats start at random.
-        start, seed = "random" if repeat else "pca", self.mapping.random_state + repeat
-        options: dict[str, Any] = {"init": "random"} if repeat else {}
-        model = TSNE(
-            self.mapping.n_components, perplexity=perplexity, random_state=seed, **options, **self.common
+    def add(self, perplexity: float, n_seeds: int, report: Callable[[], object]) -> None:
+        affinities = Affinities(self.features, perplexity, metric=self.mapping.metric, **self.machine)
+        for repeat in range(n_seeds):
+            # From principal components every seed gives much the same map, so the repeats start at random.
+            start, seed = "random" if repeat else "pca", self.mapping.random_state + repeat
+            model = TSNE(self.mapping.n_components, init=start, random_state=seed, **self.machine).fit(
+                affinities
+            )
+            scores = {
+                "perplexity": f"{perplexity:g}",
+                "seed": seed,
+                "start": start,
+                "KL": model.kl_divergence_,
+            }
+            self._score(perplexity, model.embedding_, scores)
+            report()
+
+    def _score(self, perplexity: float, Y: np.ndarray, scores: dict[str, Any]) -> None:
+        X, metric = self.features, self.mapping.metric
+        local: dict[str, Any] = {"k": self.k, **self.machine}
+        kept = metrics.neighbor_recall_per_point(X, Y, metric=metric, **local)
+        scores["neighbours kept"] = float(kept.mean())
+        scores["trustworthiness"] = metrics.trustworthiness(X, Y, metric=metric, sample=_SCORED_ROWS, **local)
+        scores["distance correlation"] = metrics.distance_correlation(
+            X, Y, metric=metric, sample=_SCORED_ROWS, n_jobs=self.machine["n_jobs"]
         )
-        embedding = model.fit_transform(self.features)
-        kept = metrics.neighbor_recall_per_point(self.features, embedding, k=self.k, **self.common)
-        scores = {
-            "perplexity": f"{perplexity:g}",
-            "seed": seed,
-            "start": start,
-            "KL": model.kl_divergence_,
-            "neighbours kept": float(kept.mean()),
-            "trustworthiness": metrics.trustworthiness(self.features, embedding, k=self.k, **self.common),
-            "distance correlation": metrics.distance_correlation(self.features, embedding, **self.common),
-        }
         for name, labels in self.labels.items():
             if labels.dtype == object:
-                scores[f"{name} accuracy"] = metrics.label_accuracy(
-                    embedding, labels, k=self.k, n_jobs=self.common["n_jobs"]
-                )
-        self.runs.append(_Run(perplexity, embedding, kept, scores))
+                scores[f"{name} accuracy"] = metrics.label_accuracy(Y, labels, **local)
+        self.runs.append(_Run(perplexity, Y, kept, scores))
 
     @property
     def _worst(self) -> np.ndarray:

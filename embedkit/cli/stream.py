@@ -9,7 +9,7 @@ def stream(model: SavedModel, reading: Reading, machine: Machine) -> None:
     """Place CSV or JSON Lines from standard input as they arrive. A bad line is flagged, not fatal."""
     from embedkit.cli.placing import Placer
     from embedkit.cli.streaming import Streamer
-    from embedkit.io.arrivals import arrivals, line_batches
+    from embedkit.io.arrivals import ahead, arrivals, line_batches
     from embedkit.io.stream import read_stream
     from embedkit.io.table import abridged
 
@@ -21,7 +21,8 @@ def stream(model: SavedModel, reading: Reading, machine: Machine) -> None:
     # A thread that is still waiting in the buffered reader would abort the interpreter's exit.
     source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
     lines = line_batches(arrivals(source.read), spelling.encoding)
-    for index, rows in enumerate(read_stream(lines, spelling, reading.choice(model=streamer.placer.model))):
+    batches = read_stream(lines, spelling, reading.choice(model=streamer.placer.model))
+    for index, rows in enumerate(batches if machine.n_jobs == 1 else ahead(batches)):
         if index == 0 and rows.codec.features:
             say(f"Features: {abridged(rows.codec.features)}")
         sys.stdout.buffer.write(streamer.answer(rows))

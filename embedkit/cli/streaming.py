@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from embedkit import Placement
 from embedkit.cli.console import say
 from embedkit.cli.placing import Placer
 from embedkit.io.line_codecs import Rows
@@ -53,7 +52,7 @@ class Streamer:
             )
         elif self._alarm is not None and not batch.drifted and batch.drift < self._alarm / 2:
             self._alarm = None
-        return Placement(batch.embedding, batch.novelty, None, None, None, None, 0)
+        return batch
 
 
 def _spread(values: np.ndarray, good: np.ndarray) -> np.ndarray:

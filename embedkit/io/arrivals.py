@@ -5,35 +5,46 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import TypeVar
 
 from embedkit.io.text import KEEP_UNDECODED, MAX_LINE, detect_encoding
 
+Item = TypeVar("Item")
+
 _READ_BYTES = 1 << 16
-_WAITING_READS = 32  # bounds the memory: beyond it the sender has to wait
+_WAITING_READS = 64  # bounds the memory: beyond it the sender has to wait
 
 
-def arrivals(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    """Whatever has arrived since the last call, waiting only when nothing has."""
-    waiting: queue.Queue[bytes | Exception] = queue.Queue(_WAITING_READS)
+def gathered(items: Iterable[Item], limit: int) -> Iterator[list[Item]]:
+    """Draws up to `limit` items ahead on a thread, and yields all that are ready, waiting only for one."""
+    waiting: queue.Queue[tuple[Item] | Exception | None] = queue.Queue(limit)
 
-    def listen() -> None:
+    def draw() -> None:
         try:
-            while piece := read(_READ_BYTES):
-                waiting.put(piece)
-            waiting.put(b"")
+            for item in items:
+                waiting.put((item,))
+            waiting.put(None)
         except Exception as error:
             waiting.put(error)
 
-    # A pipe holds few rows, so a thread empties it while the last batch is being placed.
-    threading.Thread(target=listen, daemon=True).start()
+    threading.Thread(target=draw, daemon=True).start()
     while True:
-        *pieces, last = [waiting.get() for _ in range(max(waiting.qsize(), 1))]
-        if data := b"".join(piece for piece in (*pieces, last) if isinstance(piece, bytes)):
-            yield data
-        if isinstance(last, Exception):
-            raise last
-        if not last:
+        ready = [waiting.get() for _ in range(max(waiting.qsize(), 1))]
+        yield [entry[0] for entry in ready if isinstance(entry, tuple)]
+        if isinstance(ready[-1], Exception):
+            raise ready[-1]
+        if ready[-1] is None:
             return
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, with the next being made while the caller works on the last."""
+    return chain.from_iterable(gathered(items, 1))
+
+
+def arrivals(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Whatever has arrived since the last call. A pipe holds few rows, so a thread keeps emptying it."""
+    return filter(None, map(b"".join, gathered(iter(lambda: read(_READ_BYTES), b""), _WAITING_READS)))
 
 
 def line_batches(pieces: Iterable[bytes], encoding: str | None = None) -> Iterator[list[str]]:

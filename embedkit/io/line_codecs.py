@@ -1,10 +1,10 @@
 """Batches of CSV or JSON Lines to features and back: one line out for each line in, good or bad."""
 
 import csv
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -109,7 +109,8 @@ class JsonCodec:
         self.usual: msgspec.json.Decoder[Any] | None = None
 
     def parse(self, lines: list[Line]) -> Rows:
-        values, carried, errors = [], [], {}
+        values, carried, errors = bytearray(), [], {}
+        pack = struct.Struct(f"{self.width}d").pack  # quicker than NumPy on short lists
         for row, (_, text) in enumerate(lines):
             record: Any = {}
             try:
@@ -122,18 +123,16 @@ class JsonCodec:
                     numbers = self._take_features(record)
             except (ValueError, RecursionError) as error:
                 errors[row], numbers = str(error), [np.nan] * self.width
-            values.append(numbers)
+            values += pack(*numbers)
             carried.append(record if type(record) is dict else {})
-        features = np.fromiter(chain.from_iterable(values), float, len(lines) * self.width).reshape(
-            -1, self.width
-        )
+        features = np.frombuffer(values).reshape(-1, self.width)
         for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
             errors.setdefault(row, "a value is not a finite number")
             features[row] = np.nan
         return Rows(features, carried, [number for number, _ in lines], errors, self)
 
     def _read_usual(self, text: str) -> tuple[Any, dict[str, Any]] | None:
-        """An object with just the keys of the first, read three times as fast as into a dictionary."""
+        """An object with just the keys of the first, which is quicker to read than a dictionary."""
         if self.usual is None:
             return None
         try:
@@ -183,10 +182,14 @@ class JsonCodec:
 
     def encode(self, carried: list[dict[str, Any]], results: Mapping[str, Any]) -> bytes:
         columns = [short_floats(result_column(values)).to_pylist() for values in results.values()]
-        for record, row in zip(carried, zip(*columns, strict=True), strict=True):
-            for name in record.keys() & results:
-                record[displaced(name, record)] = record[name]
-            record.update(zip(results, row, strict=True))
+        seen = set().union(*carried)
+        for name, column in zip(results, columns, strict=True):
+            if name in seen:
+                for record in carried:
+                    if name in record:
+                        record[displaced(name, record)] = record[name]
+            for record, value in zip(carried, column, strict=True):
+                record[name] = value
         return msgspec.json.Encoder().encode_lines(carried)
 
 
