@@ -67,6 +67,19 @@ def test_a_frame_is_matched_by_name_and_its_result_joins_back(models, tmp_path):
     assert_close(models["frozen"].transform(rows[rows["a"] > 0]).compute(), expected.embedding[NEW[:, 0] > 0])
 
 
+@pytest.mark.parametrize("name", ["frozen", "parametric"])
+def test_columns_of_parquet_files_are_kept_beside_the_results(name, models, tmp_path):
+    table = pd.DataFrame(NEW, columns=COLUMNS).assign(id=[f"00{row}" for row in range(200)], novelty=0)
+    dd.from_pandas(table, npartitions=8).to_parquet(tmp_path, write_index=False)
+    placed, expected = models[name].place(dd.read_parquet(tmp_path)), models[name].place(NEW)
+    result = placed.to_frame(keep="id")
+    assert list(result.compute()["id"]) == list(table["id"])
+    assert_close(result[["id", "novelty"]].compute()["novelty"], expected.novelty)
+    for keep in ("novelty", "absent"):
+        with pytest.raises(ValueError, match=f"Cannot keep .'{keep}'"):
+            placed.to_frame(keep=keep)
+
+
 def test_nothing_is_read_early_and_a_later_refit_changes_nothing(models):
     reads = []
 

@@ -9,7 +9,7 @@ import dataclasses
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -30,7 +30,7 @@ def transform(model: Any, X: Any) -> Any:
 
 def place(model: Any, X: Any) -> LazyPlacement:
     """The lazy counterpart of `model.place(X)`."""
-    return LazyPlacement(_Blocks.of(model, "place", X))
+    return LazyPlacement(X, _Blocks.of(model, "place", X))
 
 
 class LazyPlacement:
@@ -39,8 +39,8 @@ class LazyPlacement:
     Fields that are computed together, by `compute`, `to_frame` or `dask.compute`, place each row once.
     """
 
-    def __init__(self, blocks: _Blocks) -> None:
-        self._blocks = blocks
+    def __init__(self, rows: Any, blocks: _Blocks) -> None:
+        self._rows, self._blocks = rows, blocks
 
     @property
     def embedding(self) -> Any:
@@ -71,15 +71,31 @@ class LazyPlacement:
         votes = self._blocks.map(partial(_transfer, numeric=numeric), labels)
         return votes.collect(itemgetter(0), "label"), votes.collect(itemgetter(1), "confidence")
 
-    def to_frame(self, labels: Any = None) -> Any:
-        """One Dask frame of coordinates, novelty, KL and, given `labels`, label and confidence."""
+    def to_frame(self, labels: Any = None, *, keep: str | Sequence[str] = ()) -> Any:
+        """One Dask frame of the input's `keep` columns, coordinates, novelty and KL.
+
+        Given `labels`, it also has the columns label and confidence.
+        """
+        keep = [keep] if isinstance(keep, str) else list(keep)
+        if missing := [name for name in keep if name not in getattr(self._rows, "columns", ())]:
+            raise ValueError(f"Cannot keep {missing}: the placed rows have no such columns.")
         columns = {"novelty": self.novelty, "kl": self.kl}
         if labels is not None:
             columns["label"], columns["confidence"] = self.transfer(labels)
         frame = self.embedding
         if not _is_frame(frame):
             frame = frame.to_dask_dataframe(columns=_numbered("tsne", frame.shape[1]))
-        return frame.assign(**{name: column for name, column in columns.items() if column is not None})
+        frame = frame.assign(**{name: column for name, column in columns.items() if column is not None})
+        if taken := [name for name in keep if name in frame.columns]:
+            raise ValueError(
+                f"Cannot keep {taken}, as the result has columns of that name; rename them first."
+            )
+        if not keep:
+            return frame
+        # Selecting columns in Dask would let it merge Parquet files into fewer partitions than the result's.
+        return self._rows.map_partitions(
+            _beside, frame, keep, meta=_beside(self._rows._meta, frame._meta, keep)
+        )
 
     def compute(self, **options: Any) -> Any:
         """Gather every row into an ordinary `Placement`. The options are those of `dask.compute`."""
@@ -221,3 +237,7 @@ def _extract(select: Callable[[Any], Any], name: str, block: _Block) -> Any:
 
 def _numbered(name: str, count: int) -> list[str]:
     return [f"{name}_{number}" for number in range(1, count + 1)]
+
+
+def _beside(rows: Any, results: Any, keep: list[str]) -> Any:
+    return rows[keep].assign(**{name: column.array for name, column in results.items()})
