@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from embedkit.core.device import chunk_elements
-from embedkit.core.kernels import as_array, inlined, kernel, primitive
+from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.core.simd import LANES, at_most, load, lowest_bit, splat, store
-from embedkit.core.threads import parallel_for
+from embedkit.core.threads import parallel_map
+from embedkit.strategies.parametric.panels import Panels
 
-_BLOCK = 96  # rows whose scores stay in the cache
+_BLOCK = 32  # rows whose scores stay in the cache
 _ROUNDING = 2e-5  # generous bound on a float32 product's error, relative to its terms
 _ROWS_PER_PROTOTYPE = 32
 _SEEDING_ROUNDS = 4
@@ -28,67 +29,52 @@ def nearest_index(points: Tensor, prototypes: Tensor) -> Tensor:
     return (half_norms(wide) - points.double() @ wide.T).argmin(dim=1)
 
 
-@inlined
-def _squared_distance(points: Any, i: int, prototypes: Any, j: int) -> float:
-    squared = 0.0
-    for axis in range(points.shape[1]):
-        squared += (np.float64(points[i, axis]) - prototypes[j, axis]) ** 2
-    return squared
+class Codebook:
+    """Prototypes laid out for searching on the CPU."""
+
+    def __init__(self, prototypes: Tensor) -> None:
+        self._prototypes = as_array(prototypes).copy()
+        self._scores = Panels(self._prototypes.T, -np.square(self._prototypes).sum(axis=1) / 2)
+
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        indices, squared = np.empty(len(points), np.int64), np.empty(len(points), np.float32)
+        for first in range(0, len(points), _BLOCK):
+            rows = slice(first, first + _BLOCK)
+            _pick(points[rows], self._prototypes, self._scores(points[rows]), indices[rows], squared[rows])
+        return indices, squared
 
 
 @kernel
-def _pick(points: Any, prototypes: Any, halves: Any, products: Any, indices: Any, squared: Any) -> None:
-    """The products only shortlist, since they round differently in every batch. Direct differences decide."""
-    count = len(prototypes)
-    tail = count - count % (2 * LANES)
-    lanes = np.empty(LANES, np.float32)
+def _pick(points: Any, prototypes: Any, scores: Any, indices: Any, squared: Any) -> None:
+    """Scores lose digits far from the origin, so they only shortlist. Direct differences decide."""
+    count, lanes = scores.shape[1], np.empty(LANES, np.float32)
     for i in range(len(points)):
-        base = i * count
-        even = odd = splat(np.inf)
-        for j in range(0, tail, 2 * LANES):
-            even = min(even, load(halves, j) - load(products, base + j))
-            odd = min(odd, load(halves, j + LANES) - load(products, base + j + LANES))
-        store(lanes, 0, min(even, odd))
-        lowest, norm = lanes.min(), np.float32(0)
+        even = odd = splat(-np.inf)
+        for at in range(i * count, (i + 1) * count, 2 * LANES):
+            even, odd = max(even, load(scores, at)), max(odd, load(scores, at + LANES))
+        store(lanes, 0, max(even, odd))
+        highest, norm = lanes.max(), np.float32(0)
         for axis in range(points.shape[1]):
             norm += points[i, axis] ** 2
-        limit = lowest + _ROUNDING * (norm + abs(lowest))
+        limit = _ROUNDING * (norm + abs(highest)) - highest
         best, least = 0, np.inf
-        for start in range(0, count, LANES):
-            if start < tail:
-                near = at_most(load(halves, start) - load(products, base + start), limit)
-            else:
-                near = (1 << min(LANES, count - start)) - 1
+        for start in range(0, count, 2 * LANES):
+            near = at_most(0.0 - load(scores, i * count + start), limit)
+            near |= at_most(0.0 - load(scores, i * count + start + LANES), limit) << LANES
             while near:
-                j = start + lowest_bit(near)
+                j, distance = min(start + lowest_bit(near), len(prototypes) - 1), 0.0
                 near &= near - 1
-                distance = _squared_distance(points, i, prototypes, j)
+                for axis in range(points.shape[1]):
+                    distance += (np.float64(points[i, axis]) - prototypes[j, axis]) ** 2
                 if distance < least:
                     best, least = j, distance
         indices[i], squared[i] = best, least
 
 
-def nearest_in_arrays(points: np.ndarray, prototypes: np.ndarray, halves: np.ndarray) -> Any:
-    """`nearest` for C-ordered float32 arrays, given the prototypes' `half_norms`."""
-    indices, squared = np.empty(len(points), np.int64), np.empty(len(points), np.float32)
-
-    def search(start: int, stop: int) -> None:
-        products = np.empty((min(_BLOCK, stop - start), len(prototypes)), np.float32)
-        for first in range(start, stop, _BLOCK):
-            rows = slice(first, min(stop, first + _BLOCK))
-            np.matmul(points[rows], prototypes.T, out=products[: rows.stop - first])
-            _pick(points[rows], prototypes, halves, products, indices[rows], squared[rows])
-
-    if len(points) <= _BLOCK:
-        search(0, len(points))
-    else:
-        parallel_for(len(points), len(prototypes) * (10 + points.shape[1]) / 40, search)
-    return indices, squared
-
-
 def _nearest_kernel(points: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
-    indices, squared = nearest_in_arrays(*map(as_array, (points, prototypes, half_norms(prototypes))))
-    return torch.from_numpy(indices), torch.from_numpy(squared)
+    blocks = [as_array(block) for block in points.split(2048)]
+    indices, squared = zip(*parallel_map(Codebook(prototypes).nearest, blocks), strict=True)
+    return torch.from_numpy(np.concatenate(indices)), torch.from_numpy(np.concatenate(squared))
 
 
 @primitive(_nearest_kernel)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from embedkit.affinity import Affinities, Perplexity, check_perplexity, conditional_probabilities
 from embedkit.core import lazy
-from embedkit.core.device import DeviceLike, computing, resolve_device
+from embedkit.core.device import DeviceLike, resolve_device
 from embedkit.core.modelfile import FilePath, MissingArgumentError
 from embedkit.core.preprocess import InputSpace, sample_rows
 from embedkit.core.progress import Callback, reporting
@@ -124,7 +124,7 @@ class ParametricTSNE(Saveable, MapEstimator):
                 history, kl = train(
                     model, inputs, affinities, targets, settings, generator, callback, keep_frame=given
                 )
-            self.embedding_ = like_input(model.apply(values, novelty=False)[0], X)
+            self.embedding_ = like_input(model.apply(values, self.n_jobs, novelty=False)[0], X)
         self.history_, self.kl_divergence_, self.n_iter_ = history, kl, sum(map(len, history.values()))
         self.__dict__.pop("shift_", None)
         self._adopt(model, settings)
@@ -227,8 +227,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         return self._fitted()._model.intake.space.check(X, owner=type(self).__name__)
 
     def _apply(self, values: Matrix, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
-        with computing(self.n_jobs):
-            return self._model.apply(values, novelty=novelty)
+        return self._model.apply(values, self.n_jobs, novelty=novelty)
 
     def _standard_map(self, affinities: Affinities, settings: Settings) -> Tensor:
         tsne = TSNE(settings.n_components, dof=settings.dof, random_state=settings.seed, verbose=self.verbose)
@@ -256,7 +255,8 @@ class ParametricTSNE(Saveable, MapEstimator):
         n_regions = len(weights["regions.centres"]) if settings.kind == "regions" else 1
         if not n_regions or summary.centres.shape[1] != intake.width + (intake.frame.axes is not None):
             raise ValueError("the network's arrays do not agree")
-        network = settings.blank_network(intake.width, summary.centres.device, n_regions)
+        with torch.inference_mode(False):
+            network = settings.blank_network(intake.width, summary.centres.device, n_regions)
         try:
             network.load_state_dict(weights)
         except RuntimeError as error:

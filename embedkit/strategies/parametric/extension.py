@@ -19,7 +19,7 @@ from embedkit.core.codec import storable
 from embedkit.core.graph import Graph
 from embedkit.core.progress import Callback
 from embedkit.core.validation import Matrix
-from embedkit.strategies.parametric.codebook import nearest, shuffled
+from embedkit.strategies.parametric.codebook import group_means, nearest, shuffled
 from embedkit.strategies.parametric.fitting import points_of
 from embedkit.strategies.parametric.forward import forward, in_blocks
 from embedkit.strategies.parametric.model import Model
@@ -31,7 +31,8 @@ from embedkit.strategies.parametric.summary import Summary
 from embedkit.strategies.parametric.training import Monitor, Stage
 
 _SMALLEST_GROUP = 10
-_UNFAMILIAR = 0.85  # mean novelty of a row's surroundings; ordinary rows have 0.5
+_UNFAMILIAR = 0.6  # a group needs a core of rows that lean this far; familiar rows have about 0.25
+_DOUBTFUL = 0.45  # rows that lean this far join a core that they touch
 _STAND_INS = 8192
 _CANDIDATE_SITES = 4096
 
@@ -100,15 +101,22 @@ def _neighbors(points: Tensor) -> Tensor:
 def _unfamiliar_groups(points: Tensor, summary: Summary) -> Tensor:
     """A group number for rows that lie together where the training rows did not, and -1 for the rest."""
     neighbors = _neighbors(points)
-    novelty = torch.from_numpy(summary.novelty(points)).to(points.device)
-    # One row's novelty is weak evidence. Where that of all its surroundings is high, the ground is new.
-    for _ in range(3):
-        novelty = (novelty + novelty[neighbors].sum(dim=1)) / (1 + neighbors.shape[1])
-    unfamiliar = novelty > _UNFAMILIAR
+
+    def around(values: Tensor) -> Tensor:
+        return sum((values[column] for column in neighbors.T), values) / (1 + neighbors.shape[1])
+
+    # One row's novelty is weak evidence. But familiar rows scatter all around the summary's centres, while
+    # a new group lies to one side of them, both among its neighbours and over a whole cell.
+    cells = nearest(points, summary.centres)[0]
+    steps = (points - summary.centres[cells]) / summary.radii[cells, None]
+    by_cell = group_means(steps, cells, len(summary.radii))[cells]
+    leaning = around(around(torch.minimum(around(steps).norm(dim=1), around(by_cell).norm(dim=1))))
+    leaning /= summary.spacing()
+    unfamiliar = leaning > _DOUBTFUL
     links = Graph.from_rows(neighbors, (unfamiliar[:, None] & unfamiliar[neighbors]).float()).to_scipy()
     links.eliminate_zeros()
     labels = connected_components(links, directed=False)[1]
-    large = np.bincount(labels) >= _SMALLEST_GROUP
+    large = np.bincount(labels, (leaning > _UNFAMILIAR).cpu().numpy()) >= _SMALLEST_GROUP
     return torch.from_numpy(np.where(large, large.cumsum() - 1, -1)[labels]).to(points.device)
 
 

@@ -13,7 +13,7 @@ from embedkit.core.device import computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback
-from embedkit.core.threads import slices
+from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence
@@ -29,7 +29,7 @@ from embedkit.strategies.parametric.training import Monitor, Stage, draw_neighbo
 
 N_VOTERS = 15
 _EXAGGERATION = 12.0
-_MOST_ROWS_FOR_FRAME = 50_000
+_MOST_ROWS_FOR_FRAME = 10_000
 
 
 @contextmanager
@@ -49,7 +49,8 @@ def training(settings: Settings, device: torch.device, n_jobs: int | None) -> It
 
 def points_of(intake: Intake, values: Matrix) -> np.ndarray:
     """The points of training rows, which the intake from now on leaves unclipped."""
-    points = np.concatenate([intake.points(values[rows]) for rows in slices(values.shape[0], 8192)])
+    blocks = slices(values.shape[0], max(1024, (1 << 20) // values.shape[1]))
+    points = np.concatenate(parallel_map(lambda rows: intake.points(values[rows]), blocks))
     intake.admit(points)
     return points
 

@@ -9,12 +9,10 @@ from torch import Tensor, nn
 
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, kernel, uses_kernels
-from embedkit.core.simd import LANES, load_first, splat, store
 from embedkit.core.threads import parallel_map
-from embedkit.strategies.parametric.codebook import nearest_in_arrays
+from embedkit.strategies.parametric.codebook import Codebook
 from embedkit.strategies.parametric.networks import RegionNetwork
-
-_STRIP = 4 * LANES
+from embedkit.strategies.parametric.panels import Panels
 
 
 def block_rows(device: torch.device) -> int:
@@ -30,50 +28,41 @@ def in_blocks(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
 
 def forward(network: nn.Module, inputs: Tensor) -> Tensor:
     """`network(inputs)` without gradients."""
-    if not (type(network) is RegionNetwork and uses_kernels(inputs)):
-        return in_blocks(network, inputs)
-    if len(inputs) <= block_rows(inputs.device):
-        return _regions_kernel(network, inputs)
-    return in_blocks(lambda block: _regions_kernel(network, block), inputs)
+    if isinstance(network, RegionNetwork) and uses_kernels(inputs):
+        packed = PackedRegions(network)
+        return in_blocks(lambda block: torch.from_numpy(packed(as_array(block))), inputs)
+    return in_blocks(network, inputs)
 
 
-def _regions_kernel(network: RegionNetwork, inputs: Tensor) -> Tensor:
-    """Every sum has a fixed order, so a row on the border of two regions picks the same one in any batch."""
-    rows = values = as_array(inputs)
-    layers, regions = list(network.bend)[::2], network.regions
-    for layer in layers:
-        floor = -np.inf if layer is layers[-1] else 0.0
-        values = _dense(values, _plain(layer.weight), _plain(layer.bias), floor)
-    values += rows[:, : network.width]
-    chosen, _ = nearest_in_arrays(values, _plain(regions.prototypes), _plain(regions.half_norms))
-    parts = regions.origins, regions.spreads, regions.slopes, regions.centres, regions.reaches
-    return torch.from_numpy(_positions(values, chosen, *map(_plain, parts)))
+class PackedRegions:
+    """A region network's twin for the CPU. A row on a border picks the same region in any batch."""
+
+    def __init__(self, network: RegionNetwork) -> None:
+        layers, regions = list(network.bend)[::2], network.regions
+        self._layers = [
+            Panels(_plain(layer.weight), _plain(layer.bias), -np.inf if layer is layers[-1] else 0.0)
+            for layer in layers
+        ]
+        self._width, self._codebook = network.width, Codebook(regions.prototypes)
+        parts = regions.origins, regions.spreads, regions.slopes, regions.centres, regions.reaches
+        self._regions = [_plain(part).copy() for part in parts]
+        self._sources = [(tensor, tensor._version) for tensor in (*network.parameters(), *network.buffers())]
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the network's weights have been changed since they were packed."""
+        return any(tensor._version != version for tensor, version in self._sources)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        bends = inputs
+        for layer in self._layers:
+            bends = layer(bends)
+        codes = inputs[:, : self._width] + bends[:, : self._width]
+        return _positions(codes, self._codebook.nearest(codes)[0], *self._regions)
 
 
 def _plain(tensor: Tensor) -> np.ndarray:
     return as_array(tensor.detach())
-
-
-@kernel
-def _dense(rows: Any, weight: Any, bias: Any, floor: float) -> Any:
-    n_in, n_out = weight.shape
-    outputs, strip = np.empty((len(rows), n_out), np.float32), np.empty(_STRIP, np.float32)
-    for start in range(0, n_out, _STRIP):
-        left = n_out - start
-        for row in range(len(rows)):
-            a = b = c = d = splat(0.0)
-            for i in range(np.uint64(n_in)):
-                value, at = rows[row, i], np.int64(i) * n_out + start
-                a = a + load_first(weight, at, left) * value
-                b = b + load_first(weight, at + LANES, left - LANES) * value
-                c = c + load_first(weight, at + 2 * LANES, left - 2 * LANES) * value
-                d = d + load_first(weight, at + 3 * LANES, left - 3 * LANES) * value
-            for part, sums in enumerate((a, b, c, d)):
-                shifted = sums + load_first(bias, start + part * LANES, left - part * LANES)
-                store(strip, part * LANES, max(shifted, floor))
-            for column in range(np.uint64(min(_STRIP, left))):
-                outputs[row, np.uint64(start) + column] = strip[column]
-    return outputs
 
 
 @kernel

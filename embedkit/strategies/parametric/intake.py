@@ -14,7 +14,6 @@ from embedkit.core.validation import Matrix
 
 _NARROW = 128  # columns that a built-in network takes as they are
 _MOST_AXES = 256
-_MOST_ROWS_FOR_AXES = 10_000
 _MOST_SPARSE_COLUMNS = 1024
 _MARGIN = 2.0
 _TINY = 1e-300
@@ -48,7 +47,7 @@ class Intake:
         mean, deviation = column_moments(rows)
         width, axes = rows.shape[1], None
         if reduce and width > _NARROW:
-            axes = _main_axes(rows[:_MOST_ROWS_FOR_AXES], mean)
+            axes = _main_axes(rows, mean)
         size = np.sqrt(np.square(deviation).sum() / min(width, _NARROW if reduce else width)) or 1.0
         return cls(
             space, angular, InputSpace(width, None, mean * unit, np.full(width, 1 / (size * unit)), axes)
@@ -67,9 +66,9 @@ class Intake:
         left_out = _squared_lengths(rows, self.frame) - np.square(inputs, dtype=np.float64).sum(axis=1)
         return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
 
-    def inputs(self, points: Tensor) -> Tensor:
-        """What the network is given for these `points`."""
-        return (points if self.frame.axes is None else points[:, :-1]).clamp(-self.limit, self.limit)
+    def inputs(self, points: Any) -> Any:
+        """What the network is given for these `points`, an array or a tensor."""
+        return (points if self.frame.axes is None else points[:, :-1]).clip(-self.limit, self.limit)
 
     def admit(self, points: np.ndarray) -> None:
         """Widen the limit to leave these points unclipped, but for absurdly far ones."""
@@ -99,7 +98,7 @@ def _main_axes(rows: Matrix, mean: np.ndarray) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     rows = rows if scipy.sparse.issparse(rows) else rows - mean
-    count = min(_MOST_AXES, *rows.shape)
+    count = min(_MOST_AXES, *rows.shape, max(64, (1 << 25) // rows.shape[1]))  # a model must stay portable
     return np.ascontiguousarray(randomized_svd(rows, count, n_iter=2, random_state=0)[2].T, np.float64)
 
 

@@ -1,19 +1,24 @@
 """A trained network with everything that using it needs."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from embedkit.core.device import computing
+from embedkit.core.kernels import uses_kernels
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 from embedkit.strategies.frozen import Placement
-from embedkit.strategies.parametric.forward import block_rows, forward
+from embedkit.strategies.parametric.forward import PackedRegions, block_rows, forward
 from embedkit.strategies.parametric.intake import Intake
+from embedkit.strategies.parametric.networks import RegionNetwork
 from embedkit.strategies.parametric.summary import Summary
+
+_FEW_ROWS = 96
 
 
 class NetworkPlacement(Placement):
@@ -31,6 +36,7 @@ class Model:
     network: nn.Module
     summary: Summary
     n_components: int
+    _packed: PackedRegions | None = field(default=None, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -41,17 +47,36 @@ class Model:
         parts = OrderedDict(prepare=self.intake.as_module().to(self.device), network=self.network)
         return nn.Sequential(parts).eval()
 
-    def apply(self, values: Matrix, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
+    def apply(self, values: Matrix, n_jobs: int | None, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates of checked rows and, if asked for, their novelty."""
-        n, device = values.shape[0], self.device
+        n, intake, packed = values.shape[0], self.intake, self._current_packing()
         embedding, novelties = np.empty((n, self.n_components), np.float32), np.empty(n * novelty, np.float32)
 
         def fill(rows: slice) -> None:
-            points = torch.from_numpy(self.intake.points(values[rows])).to(device)
-            embedding[rows] = forward(self.network, self.intake.inputs(points)).cpu().numpy()
+            points = intake.points(values[rows])
+            if packed:
+                embedding[rows] = packed(intake.inputs(points))
+            else:
+                inputs = torch.from_numpy(intake.inputs(points)).to(self.device)
+                embedding[rows] = forward(self.network, inputs).cpu().numpy()
             if novelty:
                 novelties[rows] = self.summary.novelty(points)
 
-        # Two blocks even for a batch of a few hundred, so that a stream uses more than one core.
-        parallel_map(fill, slices(n, min(block_rows(device), max(128, (n + 1) // 2))))
+        if packed and n <= _FEW_ROWS and intake.space.axes is None and intake.frame.axes is None:
+            fill(slice(n))  # no library starts threads here, and limiting them would take longer than this
+            return embedding, novelties
+        size = block_rows(self.device)
+        with computing(n_jobs):
+            # Two blocks even for a few hundred rows, so that a stream uses more than one core.
+            parallel_map(fill, slices(n, min(size, max(_FEW_ROWS, (n + 1) // 2)) if packed else size))
         return embedding, novelties
+
+    def _current_packing(self) -> PackedRegions | None:
+        if not (isinstance(self.network, RegionNetwork) and uses_kernels(self.summary.centres)):
+            return None
+        if self._packed is None or self._packed.is_stale:
+            self._packed = PackedRegions(self.network)
+        return self._packed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_packed": None}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from embedkit.strategies.parametric.codebook import half_norms, nearest_index
+from embedkit.strategies.parametric.codebook import nearest_index
 
 _WIDEST_CODE = 128
 
@@ -61,7 +61,6 @@ class Regions(nn.Module):
     """Small patches of the map. A code belongs to its nearest prototype, and gets a linear offset there."""
 
     prototypes: Tensor
-    half_norms: Tensor
     origins: Tensor  # the mean code of each region's rows
     spreads: Tensor  # their root mean square distance from it
     reaches: Tensor  # the longest offset along each axis of the map
@@ -73,7 +72,7 @@ class Regions(nn.Module):
         self.slopes = nn.Parameter(ones.new_zeros((count, n_components, width)))
         for name in ("prototypes", "origins"):
             self.register_buffer(name, ones.new_zeros((count, width)))
-        for name in ("half_norms", "spreads", "reaches"):
+        for name in ("spreads", "reaches"):
             self.register_buffer(name, ones.clone())
 
     def __len__(self) -> int:
@@ -81,7 +80,6 @@ class Regions(nn.Module):
 
     def set_prototypes(self, prototypes: Tensor) -> None:
         self.prototypes = prototypes.detach().clone(memory_format=torch.contiguous_format)
-        self.half_norms = half_norms(self.prototypes)
 
     def localize(self, codes: Tensor, chosen: Tensor) -> Tensor:
         """Codes as seen from their regions: about one unit long."""

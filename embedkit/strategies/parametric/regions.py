@@ -17,7 +17,8 @@ _OWN_VOTE = 0.3  # a row's own region; its neighbours' regions share the rest
 _SHARPNESS = 10.0
 _REACH = 3.0  # in radii of a region
 _RIDGE = 0.5
-_MOST_ROWS_PER_FIT = 96
+_ROWS_PER_FIT = 96
+_NEIGHBOR_WEIGHT = 0.3
 _TRIAL_ROWS = 8192
 
 
@@ -113,24 +114,28 @@ def _miss(network: RegionNetwork, lesson: Lesson, rows: Tensor) -> float:
 def fit_offsets(network: RegionNetwork, lesson: Lesson, generator: torch.Generator, n_fixed: int = 0) -> None:
     """A ridge regression in each region but the first `n_fixed`, on the rows that really choose it."""
     order = shuffled(len(lesson.inputs), generator)
-    regions, targets = network.regions, lesson.targets[order]
-    codes, chosen = choose(network, lesson.inputs[order])
+    regions, targets, neighbors = network.regions, lesson.targets, lesson.neighbors
+    codes, chosen = choose(network, lesson.inputs)
     counts = torch.bincount(chosen, minlength=len(regions))
     origins = group_means(codes, chosen, len(regions)).where(counts[:, None] > 0, regions.prototypes)
     regions.origins[n_fixed:] = origins[n_fixed:]
     regions.spreads[n_fixed:] = _radii(codes, origins, chosen)[n_fixed:]
 
-    members, starts = chosen.argsort(stable=True), starts_from(counts)
-    slots = torch.arange(min(_MOST_ROWS_PER_FIT, int(counts.max())), device=codes.device)
+    members, starts = order[chosen[order].argsort(stable=True)], starts_from(counts)
+    slots = torch.arange(_ROWS_PER_FIT, device=codes.device)
     ridge = _RIDGE * torch.eye(network.width + 1, dtype=codes.dtype, device=codes.device)
 
     @torch.no_grad()
     def fit(part: slice) -> None:
         own = torch.arange(n_fixed + part.start, n_fixed + part.stop, device=codes.device)[:, None]
-        rows = members[(starts[own] + slots).clamp(max=len(members) - 1)]
+        size = counts[own].clamp(min=1)
+        rows = members[(starts[own] + slots % size).clamp(max=len(members) - 1)]
+        # Spare slots go to the members' neighbours. Slopes learnt from a few rows alone leave new rows in a heap.
+        is_member = slots < counts[own]
+        rows = rows.where(is_member, neighbors[rows, (slots // size * 7 + rows) % neighbors.shape[1]])
         offsets = (targets[rows] - regions.centres[own]) / regions.reaches[own, None]
         # A row whose place is far from the region it chooses must not tilt the region.
-        weights = (slots < counts[own]) / (1 + offsets.square().sum(dim=2).square())
+        weights = torch.where(is_member, 1.0, _NEIGHBOR_WEIGHT) / (1 + offsets.square().sum(dim=2).square())
         design = torch.nn.functional.pad(regions.localize(codes[rows], own), (0, 1), value=1.0)
         weighted = (design * weights[..., None]).mT
         solution = torch.linalg.solve(weighted @ design + ridge, weighted @ offsets).mT

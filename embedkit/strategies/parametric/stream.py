@@ -12,7 +12,8 @@ from embedkit.core.preprocess import InputSpace, dense
 from embedkit.core.validation import Matrix
 
 _LEAST_DRIFT = 0.05
-_FALSE_ALARMS = 1e-4  # chance that one window of ordinary rows counts as drifted
+_TAIL = 0.1
+_STANDARD_ERRORS = 4.5  # a stream has many windows, each of which could raise a false alarm
 _FEWEST_ROWS = 50
 
 
@@ -26,7 +27,7 @@ class StreamBatch:
     novelty : (m,) in [0, 1], NaN for a bad row
     bad : (m,) which rows could not be used
     errors : what was wrong with each, by row number in the whole stream, counting from 0
-    drift : a lower bound on the share of recent rows that are unlike the training rows; NaN at first
+    drift : a low estimate of the share of recent rows that are unlike the training rows; NaN at first
     drifted : whether that is more than chance explains, and enough to retrain for
     """
 
@@ -39,7 +40,7 @@ class StreamBatch:
 
 
 class Drift:
-    """Ordinary rows have uniform novelty. Drift is the largest excess over that in a window of rows."""
+    """A tenth of ordinary rows have a novelty above 0.9. Drift is the excess over that in a window."""
 
     def __init__(self, window: int) -> None:
         self._window, self._recent = window, np.empty(0, np.float32)
@@ -49,10 +50,9 @@ class Drift:
         n = len(self._recent)
         if n < min(self._window, _FEWEST_ROWS):
             return math.nan, False
-        drift = max(0.0, float((np.sort(self._recent) - np.arange(n) / n).max()))
-        # The one-sided Kolmogorov-Smirnov bound for two samples: the calibration is a sample too.
-        chance = math.sqrt(-math.log(_FALSE_ALARMS) / 2 * (1 / n + 1 / n_calibration))
-        return drift, drift > max(_LEAST_DRIFT, chance)
+        drift = max(0.0, (int(np.count_nonzero(self._recent > 1 - _TAIL)) / n - _TAIL) / (1 - _TAIL))
+        error = math.sqrt(_TAIL / (1 - _TAIL) * (1 / n + 1 / n_calibration))  # calibration has errors too
+        return drift, drift > max(_LEAST_DRIFT, _STANDARD_ERRORS * error)
 
 
 def is_row(item: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,19 +11,11 @@ from torch import Tensor
 from embedkit.affinity.novelty import CALIBRATION_ROWS, NoveltyScale
 from embedkit.core.codec import storable
 from embedkit.core.kernels import as_array, uses_kernels
-from embedkit.strategies.parametric.codebook import (
-    group_means,
-    half_norms,
-    kmeans,
-    nearest,
-    nearest_in_arrays,
-    shuffled,
-)
+from embedkit.strategies.parametric.codebook import Codebook, group_means, kmeans, nearest, shuffled
 
 _MOST_CELLS = 1024
 _ROWS_PER_CELL = 8
 _PRIOR_ROWS = 10  # a cell's radius leans on the usual one as if that were this many of its rows
-_LOCAL = 0.5
 _BLEND_NEIGHBORS = 6
 
 
@@ -70,33 +63,48 @@ class Summary:
             parts, grain = [torch.cat(pair) for pair in zip(before, parts, strict=True)], earlier.grain
         grain = grain / grain.norm().clamp(min=1e-12)
         summary = cls(parts[0], parts[1], parts[2], grain, NoveltyScale(np.zeros(1)))
-        scores = summary.scores(held)
+        scores = summary.scores(as_array(held.cpu()))
         if earlier is not None:
             scores = _pooled(earlier.scale.scores, float(earlier.counts.sum()), scores, n)
         summary.scale = NoveltyScale.fit(scores)
         return summary
 
-    def scores(self, points: Tensor) -> np.ndarray:
-        centres, halves, units = self._on_host
-        if uses_kernels(points):
-            cells, squared = nearest_in_arrays(as_array(points), centres, halves)
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        if uses_kernels(self.centres):
+            cells, squared = self._codebook.nearest(points)
         else:
-            cells, squared = (part.numpy(force=True) for part in nearest(points, self.centres))
-        return np.sqrt(squared) / units[cells]
+            found = nearest(torch.from_numpy(points).to(self.centres.device), self.centres)
+            cells, squared = (part.cpu().numpy() for part in found)
+        return np.sqrt(squared) / self._units[cells]
 
-    def novelty(self, points: Tensor) -> np.ndarray:
+    def novelty(self, points: np.ndarray) -> np.ndarray:
         return self.scale(self.scores(points))
 
     @cached_property
-    def _on_host(self) -> list[np.ndarray]:
-        return [as_array(part.cpu()) for part in (self.centres, half_norms(self.centres), self.radii**_LOCAL)]
+    def _codebook(self) -> Codebook:
+        return Codebook(self.centres)
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        """Halfway to measuring in a cell's own radius: sparse clusters get room, and tight ones no alarms."""
+        return self.radii.sqrt().cpu().numpy()
+
+    def _nearby(self) -> Any:
+        """Each centre's nearest centres, itself first."""
+        distances = torch.cdist(self.centres.double(), self.centres.double())
+        return distances.topk(min(_BLEND_NEIGHBORS, len(distances)), largest=False)
+
+    def spacing(self) -> float:
+        """The usual gap between cells, in radii: 1 where they overlap in many dimensions, up to 3 in few."""
+        gaps = self._nearby().values[:, :2].amax(dim=1)
+        return float((gaps / self.radii).median().clamp(1, 3))
 
     def draw(self, n: int, generator: torch.Generator) -> Tensor:
         """Made-up rows that cover the same ground as the training rows."""
         cells = torch.multinomial(self.counts, n, replacement=True, generator=generator)
         cells = torch.cat([shuffled(len(self.counts), generator), cells])[:n]
         starts, radii = self.centres[cells], self.radii[cells, None]
-        near = torch.cdist(self.centres.double(), self.centres.double()).argsort(dim=1)[:, :_BLEND_NEIGHBORS]
+        near = self._nearby().indices
         # Steps to nearby centres follow the data's own directions, which noise alone would not.
         scatter = torch.empty_like(starts).normal_(generator=generator) * self.grain * radii * 0.7
         for neighbor in near.T[1:]:
