@@ -34,7 +34,8 @@ from embedkit.strategies.dynamic.results import Steps, SweepPoint
 from embedkit.strategies.dynamic.sweep import sweep_point
 from embedkit.strategies.saving import Saveable
 
-_DEFAULT_STABILITY = {"frame": 0.8, "pooled": 0.015}
+_DEFAULT_STABILITY = {"frame": 1.0, "pooled": 0.025}
+_GUIDED_FACTOR = 4  # a guide lets units move, so its springs can be stiffer
 _SMALLEST_FRAME = 10
 
 
@@ -54,7 +55,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         pools when the usual frame has no more units than the perplexity
     interval : bin the times, by a number, a timedelta or text such as "15min"; a unit's readings in one
         bin are averaged and share a point
-    perplexity : as for `TSNE`; a frame uses at most a third of its units
+    perplexity : as for `TSNE`; a frame uses at most a fifth of its units
     metric, metric_params, scale, pca, device, n_jobs, random_state, verbose, callback : as for `TSNE`
 
     Attributes
@@ -185,7 +186,9 @@ class DynamicTSNE(Saveable, MapEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             problem = self._prepare(Readings.of(X), ids, times)[0]
             if stabilities is None:
-                middle = problem.settings.stability or _default_stability(problem.settings.pooled)
+                middle = problem.settings.stability or _default_stability(
+                    problem.settings.pooled, self.weights
+                )
                 stabilities = [0.0, *(middle * 4.0**power for power in range(-2, 3))]
             return [sweep_point(problem, stability, callback) for stability in stabilities]
 
@@ -221,7 +224,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         return Settings(
             n_components=check_integer("n_components", self.n_components),
             pooled=pooled,
-            stability=_default_stability(pooled)
+            stability=_default_stability(pooled, self.weights)
             if automatic
             else check_number("stability", self.stability, low=0),
             weights=check_choice("weights", self.weights, WEIGHTS),
@@ -260,8 +263,10 @@ class DynamicTSNE(Saveable, MapEstimator):
         self._fleet = Fleet.from_arrays(*state["fleet"])
 
 
-def _default_stability(pooled: bool) -> float:
-    return _DEFAULT_STABILITY["pooled" if pooled else "frame"]
+def _default_stability(pooled: bool, weights: str) -> float:
+    return _DEFAULT_STABILITY["pooled" if pooled else "frame"] * (
+        _GUIDED_FACTOR if weights == "guided" else 1
+    )
 
 
 def _as_points(

@@ -24,7 +24,7 @@ from embedkit.optimize import Slope, both_forces, step_sizes
 
 _ROWS_PER_BATCH = 20_000
 _BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches are joined
-_UNITS_PER_PERPLEXITY = 3
+_UNITS_PER_PERPLEXITY = 5  # beyond this share of a frame, P is too flat to show neighbourhoods
 _LEAST_Z = 1e-6
 _MOST_WEIGHT = 2.0
 
@@ -44,7 +44,7 @@ class FrameDivergence:
         self.weights = (mean_size / self.sizes).clamp_(max=_MOST_WEIGHT)[self.frame]
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
-        pull, push = both_forces(points, self.graph, self.repulsion)
+        pull, push = both_forces(points, self.graph, self.repulsion, exaggeration)
         shares = -self.sizes / self._by_frame(push.sums).clamp_(min=_LEAST_Z)
         gradient = push.vectors.mul_(shares[self.frame, None]).add_(pull.vectors, alpha=exaggeration)
         return Slope(

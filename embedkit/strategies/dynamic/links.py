@@ -12,8 +12,8 @@ from embedkit.core.validation import Matrix
 WEIGHTS = ("movement", "uniform", "guided")
 
 _STILL = 0.1  # a unit that has not moved is held ten times as firmly as one that took a usual step
-_POWER = 2
-_FENCE = 3  # interquartile ranges: Tukey's bound for values that are far out
+_FENCE = 2  # Tukey's fence for outliers, in interquartile ranges of the logarithm of the steps
+_RARE = 0.05  # if fewer links than this show any move, a move is a jump
 _RELEASE = 8  # how abruptly a link lets go beyond that bound
 _STIFFEST = 1e12
 _GUIDE_ROWS = 5000
@@ -25,7 +25,7 @@ _RIDGE = 0.05
 class Pace:
     """What is ordinary for these units. A field is zero until some link has shown it."""
 
-    step: float = 0.0  # the mean step in the input, in which a jump counts as `jump`
+    step: float = 0.0  # the root-mean-square step in the input, in which a jump counts as `jump`
     jump: float = 0.0  # the shortest step that is far out
     gap: float = 0.0  # the median time between readings
 
@@ -34,14 +34,17 @@ class Pace:
         step, jump, gap = self.step, self.jump, self.gap
         if not step and (moved := steps[steps > 0]).size:
             low, high = np.quantile(moved, [0.25, 0.75], method="lower")
-            jump = float(max(high + _FENCE * (high - low), 1.5 * high))
-            step = float(np.nanmean(np.minimum(steps, jump)))
+            jump = float(high * max((high / low) ** _FENCE, 1.5))
+            step = jump * float(np.sqrt(np.nanmean(np.minimum(steps / jump, 1) ** 2)))
+            if moved.size < _RARE * np.count_nonzero(steps >= 0):
+                jump = 2 * step
         if not gap and (known := gaps[gaps > 0]).size:
             gap = float(np.quantile(known, 0.5, method="lower"))
         return Pace(step, jump, gap)
 
-    def jumped(self, steps: np.ndarray) -> np.ndarray:
-        return steps > min(self.jump, 3 * self.step)
+    def strayed(self, steps: np.ndarray) -> np.ndarray:
+        """Which steps are so long that the unit may now belong elsewhere on the map."""
+        return steps > min(self.jump, 2 * self.step)
 
     def stiffness(self, stability: float, weights: str, steps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """λ·w/4 for each link, in the units of the forces; zero where there is no link."""
@@ -52,7 +55,7 @@ class Pace:
             # A spring's pull grows with its length, so even a weak one would hold back a jump across the map.
             w /= 1 + np.minimum(steps / self.jump, 1e3) ** _RELEASE
         if weights == "movement":
-            w /= (steps / (self.step or 1)) ** _POWER + _STILL
+            w /= (steps / (self.step or 1)) ** 2 + _STILL
         return np.where(np.isnan(steps), 0, np.minimum(stability / 4 * w, _STIFFEST)).astype(np.float32)
 
 
@@ -75,6 +78,8 @@ class Guide:
         spread = float(np.sqrt(np.square(column_moments(sample)[1]).sum())) or 1.0
         model = Ridge(alpha=_RIDGE * len(rows)).fit(sample / spread, points[rows].astype(np.float64))
         axes = model.coef_.reshape(points.shape[1], -1).T / spread
+        # A regression shrinks what it cannot explain; the steps should have the map's own size.
+        axes *= np.sqrt(points[rows].var(axis=0).sum() / ((sample @ axes).var(axis=0).sum() or 1))
         projected = step_lengths(features @ axes, previous)
         moved = steps > 0
         return cls(axes, float(np.median(projected[moved] / steps[moved])) if moved.any() else 0.0)

@@ -22,7 +22,7 @@ from embedkit.strategies.dynamic.links import Guide, Pace
 from embedkit.strategies.dynamic.problem import Problem, Settings, Solution
 from embedkit.strategies.frozen.atlas import Atlas
 
-SCHEDULE = [Phase(45, momentum=0.85), Phase(15, momentum=0.5)]
+_SCHEDULE = [Phase(30, momentum=0.8), Phase(10, momentum=0.5)]
 _JITTER = 0.01  # parts newcomers that start from the same landmark
 
 
@@ -137,7 +137,7 @@ class Live:
             placed = self.atlas.place(features, torch.as_tensor(anchors, device=device), stiffness)
             points, novelty = placed.embedding.cpu().numpy(), placed.novelty.cpu().numpy()
         else:
-            start = self._start(features, anchors, latest.known & ~pace.jumped(steps))
+            start = self._start(features, anchors, latest.known & ~pace.strayed(steps))
             mean_size = (self.n_readings + n) / (self.n_frames + 1)
             sizes = np.array([n])
             graph = frame_graph(
@@ -146,7 +146,7 @@ class Live:
             objective = Anchored(
                 FrameDivergence(graph, sizes, mean_size), torch.as_tensor(anchors, device=device), stiffness
             )
-            points = descend(objective, start.to(device), SCHEDULE, callback=callback).points.cpu().numpy()
+            points = descend(objective, start.to(device), _SCHEDULE, callback=callback).points.cpu().numpy()
             novelty = np.full(n, np.nan, np.float32)
             self.n_frames += 1
             if 2 * n >= mean_size:

@@ -12,24 +12,18 @@ from embedkit.affinity import Affinities, build_index
 from embedkit.affinity.steps import step_lengths
 from embedkit.core.clock import elapsed
 from embedkit.core.codec import storable
-from embedkit.core.graph import inverse_permutation
+from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.preprocess import typical_rows
 from embedkit.core.progress import Callback
 from embedkit.core.timeline import Timeline
 from embedkit.core.validation import Matrix
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
+from embedkit.optimize.coarse import arranged
 from embedkit.optimize.paths import Paths, Tethered
+from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, frame_graph
 from embedkit.strategies.dynamic.links import Guide, Pace
-
-SCHEDULE = [
-    Phase(60, 4.0, 0.9, final_exaggeration=1.0),
-    Phase(110, momentum=0.96),
-    Phase(30, momentum=0.8),
-]
-GAINS = False
-SHIFT = True
 
 
 @storable("dynamic_settings")
@@ -68,18 +62,20 @@ class Problem:
                 features, settings.perplexity, metric=metric, metric_params=params, device=device
             )
             self.index, self.order = pool.index, pool.order
-            self.divergence = Divergence(pool.graph, Repulsion())
+            graph, size = pool.graph, pool.n_rows
+            self.divergence = Divergence(graph, Repulsion())
         else:
             sizes = timeline.frame_sizes
             graph = frame_graph(features, sizes, settings.perplexity, metric, params, device)
             self.index, self.order = None, torch.arange(graph.n_rows, device=device)
-            self.divergence = FrameDivergence(graph, sizes, float(sizes.mean()))
+            self.divergence, size = FrameDivergence(graph, sizes, float(sizes.mean())), sizes.max()
         self.rank = inverse_permutation(self.order)
         times = timeline.times.values
         self.steps = step_lengths(features, previous, metric, params)
         self.gaps = np.where(previous < 0, np.nan, elapsed(times, times[previous]))
         self.pace = Pace().completed(self.steps, self.gaps)
-        self.start = self._start()
+        self.phases = _schedule(size)
+        self.start = self._start(graph)
 
     def solve(self, stability: float, callback: Callback | None = None, rows: Any = slice(None)) -> Solution:
         """`rows` picks the points that the callback is shown."""
@@ -113,26 +109,29 @@ class Problem:
         result = descend(
             objective,
             self.start,
-            SCHEDULE,
+            self.phases,
             callback=callback,
             present=lambda points: centred(points)[rows],
-            use_gains=GAINS,
+            use_gains=False,
         )
         points = centred(result.points).cpu().numpy()
         if not self.settings.pooled:
             self._place_loners(points)
         return Solution(points, objective.cost(result.points), result.n_iter, None)
 
-    def _start(self) -> Tensor:
+    def _start(self, graph: Graph) -> Tensor:
         """One projection of all frames, in which a unit that has not moved keeps its very place."""
         features = self.features
-        if SHIFT and not (self.settings.pooled or scipy.sparse.issparse(features)):
+        if not (self.settings.pooled or scipy.sparse.issparse(features)):
             features = _without_drift(features, self.timeline)
-        layout = pca_layout(features, self.settings.n_components, self.settings.seed)
-        along = self.timeline.path_order
+        seed, along = self.settings.seed, self.timeline.path_order
+        layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]
+        if self.settings.pooled and graph.n_rows > COARSE_ROWS:
+            layout = arranged(graph, layout, Repulsion(), self.phases[0].exaggeration, seed)
         last_move = np.maximum.accumulate(np.where(self.steps[along] == 0, 0, np.arange(len(along))))
-        layout[along] = layout[along[last_move]]
-        return layout.to(self.device)[self.order]
+        positions = self.rank[self._tensor(along)]
+        layout[positions] = layout[positions[self._tensor(last_move)]]
+        return layout
 
     def _place_loners(self, points: np.ndarray) -> None:
         """A unit that never shares a frame feels no force; it goes to the reading most like it."""
@@ -146,6 +145,17 @@ class Problem:
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)
+
+
+def _schedule(n_rows: int) -> list[Phase]:
+    """For a descent without gains. Larger maps need more exaggeration to stay whole, and have farther to go."""
+    size = np.log10(n_rows)
+    early, heat = np.interp(size, [3, 4], [4, 12]), np.interp(size, [3, 4, 4.5], [0.96, 0.985, 0.995])
+    return [
+        Phase(round(np.interp(size, [3, 4], [60, 90])), float(early), 0.9, final_exaggeration=1.0),
+        Phase(110, momentum=float(heat)),
+        Phase(25, momentum=0.8),
+    ]
 
 
 def _without_drift(features: np.ndarray, timeline: Timeline) -> np.ndarray:
