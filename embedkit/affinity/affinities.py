@@ -13,8 +13,10 @@ from embedkit.affinity.bandwidths import (
     conditional_probabilities,
     neighbor_count,
 )
+from embedkit.affinity.crossfit import cross_fitted_novelty
 from embedkit.affinity.index import NeighborIndex, build_index
 from embedkit.affinity.joint import symmetrize
+from embedkit.affinity.novelty import NoveltyScale
 from embedkit.affinity.scan import Neighbors
 from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation
@@ -47,6 +49,7 @@ class Affinities:
     reciprocity = 0.0
     space: InputSpace | None = None
     index: NeighborIndex | None = None
+    novelty: NoveltyScale | None = None  # only where it cannot be calibrated later, without X
 
     def __init__(
         self,
@@ -80,8 +83,12 @@ class Affinities:
             indices, p = self._calibrated(self.index.own_neighbors(k))
             order = self.index.order
             self.order = torch.arange(n, device=chosen) if order is None else order
+            one_way = _sum_of_squares(p)
             self.graph = symmetrize(indices, p, order)
-            self.reciprocity = 2 * _sum_of_squares(self.graph.weights) / _sum_of_squares(p) - 1
+            self.reciprocity = 2 * _sum_of_squares(self.graph.weights) / one_way - 1
+            self.novelty = cross_fitted_novelty(
+                X, self.space, scale=scale, metric=metric, metric_params=metric_params
+            )
 
     @classmethod
     def from_graph(cls, weights: Any, *, device: DeviceLike = "auto") -> "Affinities":

@@ -11,6 +11,7 @@ from embedkit.core.labels import on_host
 
 # Scores enough to hold the false alarms at 0.99 to 1% ± 0.16%.
 CALIBRATION_ROWS = 4096
+SCORED_NEIGHBORS = 30  # more would reach out of small clusters, and make them seem thinly populated
 
 
 def isolation(distances: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,9 @@
 The cost has a minimum near every island that holds neighbours, and attraction alone decides where those
 are. So eight scouts set out from the nearest neighbours under attraction, which is cheap, and the two best
 that end apart go on under the whole cost. A row with an anchor starts the second of these there.
+
+A row whose neighbours are scattered over the whole map costs least far outside it, where q is nearly
+uniform. That place says nothing, so rows without an anchor are kept within the map's bounds.
 """
 
 from math import log
@@ -111,7 +114,8 @@ def _squared_gap(first: Any, second: Any) -> Any:
 
 @kernel
 def _insert_rows(
-    start: int, stop: int, points: Any, blocks: Any, boxes: Any, starts: Any, blur: float, dof: float, axes: Any,
+    start: int, stop: int, points: Any, blocks: Any, boxes: Any, bounds: Any, starts: Any,
+    blur: float, dof: float, axes: Any,
     neighbors: Any, p: Any, anchors: Any, stiffness: Any, positions: Any, kl: Any,
     near: Any, sources: Any, chosen: Any, merits: Any, one_hot: Any, scores: Any, state: Any,
 ) -> None:  # fmt: skip
@@ -151,6 +155,9 @@ def _insert_rows(
                     gather_sources(blocks, boxes, starts, centre, axes, sources, chosen, merits)
                 if leg < _LEGS:
                     _walk(state, near, sources, blur, anchor, stiffness[i], dof, axes)
+                    for axis in range(c if stiffness[i] == 0 else 0):
+                        value, low, high = state[0, axis], bounds[0, axis], bounds[1, axis]
+                        state[0, axis] = low if value < low else high if value > high else value
             divergence = _divergence(here, near, _repel(here, sources, blur, dof, axes)[1], dof, axes)
             cost = divergence + stiffness[i] * _squared_gap(here, anchor)
             if finalist == 0 or cost < lowest:
@@ -162,8 +169,8 @@ def _insert_rows(
 def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
     (m, k), c, n_blocks = ties.p.shape, points.shape[1], pyramid.source_blocks
     positions, kl = np.empty((m, c), np.float32), np.empty(m, np.float32)
-    arrays = as_array(points), as_array(pyramid.blocks), as_array(pyramid.boxes), np.array(pyramid.starts)
-    fixed = *arrays, pyramid.blur, float(dof), axes_of(points)
+    arrays = map(as_array, (points, pyramid.blocks, pyramid.boxes, pyramid.bounds))
+    fixed = *arrays, np.array(pyramid.starts), pyramid.blur, float(dof), axes_of(points)
 
     def run(start: int, stop: int) -> None:
         _insert_rows(
@@ -205,11 +212,13 @@ def _insert_chunk(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> t
         lowest, best = costs.min(dim=1)
         picks.append(scouts[rows, best.where(lowest.isfinite(), first)])
         costs = costs.masked_fill((scouts - picks[-1][:, None]).square().sum(dim=2) < _REACH, torch.inf)
-    picks[-1] = ties.anchors.where(ties.stiffness[:, None] > 0, picks[-1])
+    anchored = ties.stiffness[:, None] > 0
+    picks[-1] = ties.anchors.where(anchored, picks[-1])
     finalists = centres = torch.stack(picks, dim=1)
     objective.sources = pyramid.sources(centres.flatten(0, 1))
     for _ in range(_LEGS):
         finalists = walk(finalists)
+        finalists = finalists.where(anchored[:, None], finalists.clamp(*pyramid.bounds))
         centres = finalists.where((finalists - centres).square().sum(dim=2, keepdim=True) > _REACH, centres)
         objective.sources = pyramid.sources(centres.flatten(0, 1))
     kl, costs = objective.costs(finalists.flatten(0, 1))

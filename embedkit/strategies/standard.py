@@ -165,7 +165,7 @@ class TSNE(AtlasEstimator):
             self.kl_divergence_ = objective.cost(result.points)
             embedding, index = present(result.points), affinities.index
             self.atlas_ = index and Atlas.build(
-                index, embedding, perplexity=affinities.perplexity, dof=self.dof
+                index, embedding, perplexity=affinities.perplexity, dof=self.dof, novelty=affinities.novelty
             )
             self.embedding_ = like_input(embedding, X)
 

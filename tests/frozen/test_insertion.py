@@ -66,7 +66,10 @@ def random_problem(n, c, k, m=40):
     return points, Pyramid.build(points[spatial_order(points)]), Ties(neighbors, p, anchors, stiffness)
 
 
-@pytest.mark.parametrize(("n", "c", "k", "dof"), [(5, 2, 3, 1), (129, 1, 20, 1), (3000, 2, 90, 0.5), (9000, 3, 45, 1), (2000, 5, 17, 2)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("n", "c", "k", "dof"),
+    [(5, 2, 3, 1), (129, 1, 20, 1), (3000, 2, 90, 0.5), (9000, 3, 45, 1), (2000, 5, 17, 2)],
+)
 def test_kernel_matches_tensor_twin(n, c, k, dof):
     problem = random_problem(n, c, k)
     positions, kl = insert(*problem, dof)

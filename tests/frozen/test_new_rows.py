@@ -263,3 +263,12 @@ def test_frozen_map_is_a_scikit_learn_estimator(monkeypatch):
     # The checks pass random labels as the map.
     monkeypatch.setattr("embedkit.strategies.frozen.adoption._CHANCE", 1.0)
     check_estimator(FrozenMap(perplexity=2))
+
+
+def test_rows_that_belong_nowhere_stay_on_the_map(digits):
+    mixed = np.random.default_rng(0).permuted(digits.X, axis=0)  # each pixel from another image
+    margin = 0.05 * np.ptp(digits.Y, axis=0) + 2.001
+    positions = digits.tsne.transform(mixed)
+    assert (positions > digits.Y.min(axis=0) - margin).all() and (
+        positions < digits.Y.max(axis=0) + margin
+    ).all()

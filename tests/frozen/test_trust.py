@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import kstest
 from sklearn.metrics import roc_auc_score
 
-from embedkit import FrozenMap, Placement
+from embedkit import TSNE, FrozenMap, Placement
 from embedkit.affinity.novelty import NoveltyScale
 
 
@@ -98,3 +98,16 @@ def test_transferred_digits_are_right_and_doubt_marks_the_errors(digits):
     right = result == digits.new_labels
     assert right.mean() > 0.96
     assert confidence[~right].mean() < confidence[right].mean() - 0.15
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_novelty_stays_calibrated_when_components_follow_noise(adopted):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(5, 200))
+    rows = centres[rng.integers(5, size=2400)] + rng.normal(size=(2400, 200))
+    X, ordinary = rows[:400], rows[400:]
+    model = TSNE(pca=50).fit(X)
+    model = FrozenMap(pca=50).fit(X, model.embedding_) if adopted else model
+    novelty = model.place(ordinary).novelty
+    assert 0.35 < np.median(novelty) < 0.65
+    assert 0.001 < (novelty > 0.99).mean() < 0.03

@@ -16,7 +16,7 @@ from embedkit.affinity import (
     conditional_probabilities,
     neighbor_count,
 )
-from embedkit.affinity.novelty import CALIBRATION_ROWS, NoveltyScale, isolation
+from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
 from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors
 from embedkit.core.codec import storable
@@ -65,7 +65,9 @@ class Atlas:
         check_number("kernel_scale", self.kernel_scale, above=0)
         check_number("dof", self.dof, above=0)
         fits = self.embedding.ndim == 2 and len(self.embedding) == n and self.embedding.isfinite().all()
-        if not fits or not (self.order is None or self.order.shape == (n,)):
+        if self.order is not None:
+            fits = fits and self.order.shape == (n,) and self.order.min() >= 0 and self.order.max() < n
+        if not fits:
             raise ValueError("the map does not match its rows")
 
     @classmethod
@@ -77,9 +79,11 @@ class Atlas:
         perplexity: Perplexity = 30.0,
         dof: float = 1.0,
         kernel_scale: float = 1.0,
+        novelty: NoveltyScale | None = None,
     ) -> "Atlas":
         """For a map that is known to fit the index's rows. `embedding` lies on the index's device."""
-        atlas = cls(index, embedding.clone(), check_perplexity(perplexity), float(dof), float(kernel_scale))
+        settings = check_perplexity(perplexity), float(dof), float(kernel_scale)
+        atlas = cls(index, embedding.clone(), *settings, novelty=novelty)
         if isinstance(index, PairwiseIndex) and index.metric == "precomputed":
             atlas.complete()._forget_distances()
         return atlas
@@ -114,7 +118,7 @@ class Atlas:
     @cached_property
     def _k(self) -> int:
         others = self.index.n_rows - 1
-        return max(neighbor_count(self.perplexity, others), min(_EVIDENCE, others))
+        return max(neighbor_count(self.perplexity, others), min(SCORED_NEIGHBORS, others))
 
     def _calibrate(self, seed: int) -> tuple[Tensor, Neighbors]:
         """Learn what ordinary rows score; returns the sample and its neighbours."""
@@ -122,7 +126,7 @@ class Atlas:
         sample = np.sort(np.random.default_rng(seed).choice(n, min(n, CALIBRATION_ROWS), replace=False))
         rows = torch.as_tensor(sample, device=self.embedding.device)
         found = self.index.own_neighbors(self._k, rows)
-        self.novelty = NoveltyScale.fit(isolation(found.distances))
+        self.novelty = NoveltyScale.fit(_score(found))
         return rows, found
 
     @cached_property
@@ -215,7 +219,7 @@ class _Chunk:
     def novelty(self) -> Tensor:
         scale = self.atlas.complete().novelty
         assert scale is not None
-        return torch.as_tensor(scale(isolation(self.found.distances).cpu().numpy()), device=self.p.device)
+        return torch.as_tensor(scale(_score(self.found).cpu().numpy()), device=self.p.device)
 
     @property
     def neighbors(self) -> Tensor:
@@ -233,6 +237,10 @@ class _Chunk:
 
     def progress(self, step: int, n_steps: int) -> Progress:
         return Progress(step, n_steps, lambda: self.embedding, lambda: float(self.kl.mean()))
+
+
+def _score(found: Neighbors) -> Tensor:
+    return isolation(found.distances[:, :SCORED_NEIGHBORS])
 
 
 def _closeness(distances: Tensor) -> Tensor:

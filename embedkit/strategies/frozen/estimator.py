@@ -7,6 +7,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
+from embedkit.affinity.crossfit import cross_fitted_novelty
 from embedkit.core import lazy
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.preprocess import InputSpace
@@ -142,6 +143,8 @@ class FrozenMap(AtlasEstimator):
             atlas = Atlas.adopt(
                 index, torch.tensor(coordinates, device=device), perplexity, dof, kernel_scale, seed
             )
+            comparison = {"scale": self.scale, "metric": self.metric, "metric_params": self.metric_params}
+            atlas.novelty = cross_fitted_novelty(X, space, **comparison) or atlas.novelty
             self.atlas_, self.kernel_scale_ = atlas.complete(), atlas.kernel_scale
         self.embedding_ = like_input(coordinates, Y)
         self._adopt_space(space, coordinates.shape[1])
