@@ -67,8 +67,8 @@ def embed(
     """
     values = values_of(adata, layer, use_rep)
     from_genes = use_rep in (None, "X")
-    if from_genes and use_highly_variable:
-        values = take_columns(values, np.flatnonzero(variable_genes(adata)))
+    if from_genes:
+        values = take_columns(values, np.flatnonzero(variable_genes(adata, use_highly_variable)))
     if model is None:
         model = TSNE(pca=COMPONENTS if from_genes and values.shape[1] > COMPONENTS else None)
     adata.obsm[key_added] = np.array(model.set_params(**settings).fit_transform(values))

@@ -69,7 +69,7 @@ def compare(
         used = loadings.any(axis=1)
     else:
         layer = layer or recorded.get("layer")
-        used = variable_genes(reference) | (not recorded.get("use_highly_variable", True))
+        used = variable_genes(reference, recorded.get("use_highly_variable", True))
         if used.sum() > COMPONENTS and (source == "X_pca" or "pca" not in recorded):
             settings.setdefault("pca", COMPONENTS)
 
@@ -143,8 +143,10 @@ def lookup(mapping: Any, key: Any, place: str) -> Any:
     return mapping[key]
 
 
-def variable_genes(adata: Any) -> np.ndarray:
-    return np.asarray(adata.var.get("highly_variable", np.ones(adata.n_vars)), dtype=bool)
+def variable_genes(adata: Any, use_highly_variable: bool) -> np.ndarray:
+    if use_highly_variable and "highly_variable" in adata.var:
+        return np.asarray(adata.var["highly_variable"], dtype=bool)
+    return np.ones(adata.n_vars, bool)
 
 
 def take_columns(values: Any, positions: np.ndarray) -> Any:

@@ -48,7 +48,7 @@ def is_categorical(column: Any) -> bool:
 
 def label(value: Any) -> str:
     """A value as text; a whole number has no decimal point, even if a gap made its column float."""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e15:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e15:
         return str(int(value))
     return str(value)
 

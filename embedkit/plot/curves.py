@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embedkit.core.extras import require
+from embedkit.plot import colors
 from embedkit.plot.legends import LITERAL
 from embedkit.plot.scene import as_array
 
@@ -43,11 +44,14 @@ def sweep(points: Sequence[Any], *, ax: Any = None) -> Figure:
     points = sorted(points, key=lambda point: point.stability)
     ax = ax or _new_axes(1)[0]
     movement, fidelity = [point.movement for point in points], [point.preservation for point in points]
-    for point in points:
-        offset = {"xytext": (6, -11), "textcoords": "offset points", "fontsize": 9}
-        ax.annotate(f"λ = {point.stability:.3g}", (point.movement, point.preservation), **offset)
-    ax.margins(0.15)
-    return _curve(ax, movement, fidelity, "movement (mean step / map radius)", "neighbourhoods preserved")
+    canvas = _curve(ax, movement, fidelity, "movement (mean step / map radius)", "neighbourhoods preserved")
+    ax.lines[-1].set(color=colors.REFERENCE, marker="")
+    # A legend, because labels beside the points collide where a large λ has stilled the map.
+    shades = require("matplotlib", "plot").colormaps[colors.COLORMAP](np.linspace(0, 0.95, len(points)))
+    for point, shade in zip(points, shades, strict=True):
+        ax.plot(point.movement, point.preservation, "o", color=shade, label=f"λ = {point.stability:.3g}")
+    ax.legend(frameon=False, fontsize=9)
+    return canvas
 
 
 def _new_axes(count: int) -> Any:

@@ -66,7 +66,10 @@ def draw_panels(canvas: Figure, scenes: Sequence[Scene], title: str | None, colu
     canvas.set_layout_engine("compressed", h_pad=0.1)
     for index, (scene, key) in enumerate(zip(scenes, keys, strict=True)):
         projection = "3d" if scene.points.shape[1] == 3 else None
-        _draw_panel(canvas.add_subplot(rows, columns, index + 1, projection=projection), scene, key)
+        ax = canvas.add_subplot(rows, columns, index + 1, projection=projection)
+        _draw_panel(ax, scene, key)
+        # Without frames, one map's islands could be taken for the next one's.
+        ax.spines[:].set(visible=len(scenes) > 1, color=colors.REFERENCE, linewidth=0.6)
     if title:
         canvas.suptitle(printable(title, 50 * columns), fontsize=14, **LITERAL)
     return canvas

@@ -14,6 +14,7 @@ _MOST_VECTOR_MARKS = 5_000  # more would make a PDF slow to open
 _MOST_MARKERS = 100_000  # more are painted as pixels, or sampled in 3-D
 _MOST_TRAILS = 200
 _MOST_SEGMENTS = 50_000
+_CLEAR_LENGTH = 150  # of all trails together, in widths of the map
 
 
 def draw_marks(ax: Any, scene: Scene) -> None:
@@ -89,10 +90,14 @@ def _trails(ax: Any, scene: Scene, timeline: Timeline, placed: np.ndarray, rgba:
     starts, ends = path[:-1][joined], path[1:][joined]
     if len(starts):
         segments: Any = np.stack([scene.points[starts], scene.points[ends]], axis=1)
+        # Many long trails would be a solid blot, so they fade and leave the picture to their readings.
+        length = np.linalg.norm(segments[:, 1] - segments[:, 0], axis=1).sum() / (2 * scene.bounds()[1])
+        if length > _CLEAR_LENGTH:
+            _dots(ax, scene, scene.points[path], rgba[path], scene.marker_size(len(path)), zorder=2)
         style: dict[str, Any] = {
             "colors": rgba[ends],
             "linewidths": float(np.clip(40 / np.sqrt(len(starts)), 0.4, 1.5)),
-            "alpha": 0.55,
+            "alpha": max(0.03, 0.55 * _CLEAR_LENGTH / max(length, _CLEAR_LENGTH)),
             "zorder": 2,
             "rasterized": len(starts) > _MOST_VECTOR_MARKS,
         }

@@ -172,7 +172,7 @@ def test_curves():
     ]
     (ax,) = plot.sweep(points).axes
     assert ax.lines[0].get_xydata().tolist() == [[0.4, 0.6], [0.1, 0.5]]
-    assert [text.get_text() for text in ax.texts] == ["λ = 0", "λ = 1"]
+    assert colors_at(ax, [[0.4, 0.6], [0.1, 0.5]]) == [legend_of(ax)[name] for name in ("λ = 0", "λ = 1")]
 
 
 @pytest.mark.parametrize(

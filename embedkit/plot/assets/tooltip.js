@@ -35,7 +35,7 @@ function cell(column, row) {
 function showTooltip({ time, hover, thumbnails }, row) {
   const unit = time && entry(time.unit, row);
   const lines = time
-    ? [time.ids ? ["id", time.ids[unit]] : ["unit", unit], ["time", time.labels[time.frame[row]]]]
+    ? [time.ids ? ["id", time.ids[unit]] : ["row", time.units > 1 ? unit : row], ["time", time.labels[time.frame[row]]]]
     : [["row", row]];
   lines.push(...hover.map((column) => [column.name, cell(column, row)]));
   tooltip.replaceChildren(
