@@ -1,4 +1,4 @@
-"""A Swiss roll by PCA, which lays its turns over each other, and by t-SNE, which keeps them apart."""
+"""A Swiss roll by PCA, which sees it end on and loses its width, and by t-SNE, which lays it flat."""
 
 from harness import datasets, report
 from harness.scoring import Reference
