@@ -164,6 +164,7 @@ def test_arrays(read):
         lambda p: pd.DataFrame(VALUES).to_csv(p, index=False, header=False, sep=";", decimal=","),
         lambda p: FRAME.to_csv(p, index=False, header=False),
         lambda p: FRAME.to_csv(p, sep=" ", index_label=False, quoting=2),  # as R's write.table
+        lambda p: FRAME.set_index([[0, 0, 1, 1], [0, 1, 0, 1]]).to_csv(p),
         lambda p: FRAME.rename_axis("Unnamed: 0").reset_index().to_csv(p),
     ],
 )
@@ -172,7 +173,7 @@ def test_headers_and_indexes_are_never_features(read, write):
 
 
 def test_numbers_that_name_rows_are_carried(read):
-    content = "id,zip,label,unit_id,index,n\n1,01234,3,5,1.33,4\n2,90210,1,6,1.5,2\n"
+    content = "id,zip,label,unit_id,index,n\n1,01234,3,5,1.33,04\n2,90210,1,6,1.5,2\n"
     table = read(content)
     assert table.feature_names == ["index", "n"]
     assert table.carried["zip"].to_pylist() == ["01234", "90210"]
@@ -203,7 +204,7 @@ def test_a_model_gets_its_columns_by_name(read):
         (CLEAN.replace(",4.75", ""), "line 4 has 3 cells"),
         (CLEAN.replace("cat", '"c\n\nat"').replace("900", "?"), "line 6, column 'mass'"),
         ("Title\n\n" + CLEAN.replace("900", "?"), "line 6, column 'mass'"),
-        ('a,b\n1.5,x\n2.5,"y\n3.5,z\n', "line 3 has a quote"),
+        ('a,b\n1.5,x\n2.5,"y\n3.5,z\n', "line 3 has an unpaired quote"),
         ("a,b\n1.5,12%\n2.5,15%\n", "line 2, column 'b'"),
         ("a,b\nNA,NA\n1.5,2\n2.5,3\n", "line 2, column 'a'"),
         ("a,b\ncm,kg\n1.5,2\n2.5,3\n", "line 2.*units"),
@@ -212,6 +213,8 @@ def test_a_model_gets_its_columns_by_name(read):
         ('a,b\n"1,234",5\n"2,345",1\n', "line 2, column 'a'.*--decimal"),
         ("400,410,420\n0.5,0.2,0.3\n0.1,0.4,0.2\n", "--header or --no-header"),
         ("town,2019,2020\nA,15,12\nB,31,40\n", "--header or --no-header"),
+        ("gene,0,6,12\nA,15,12,9\nB,31,40,2\n", "--header or --no-header"),
+        ("0.5  1.25\t3.5\n1.5  0.25\t2.5\n", "several numbers"),
         ("x\n1,5\n2,25\n3,5\n", "--delimiter"),
         ("1,5 2,5 3,5\n4,5 1,5 2,5\n", "line 1"),
         (CLEAN + "Total,12,6.625,17000.75\n", "line 6 is a row of totals"),
@@ -244,6 +247,16 @@ def test_faults_deep_in_a_file_keep_their_line(read, monkeypatch):
         read(start + "x,oops\n")
     with pytest.raises(ValueError, match=r"line 2002 .*--encoding"):
         read((start + "é,1\n").encode("cp1252"))
+
+
+def test_an_accent_after_the_sample_is_utf8(read, monkeypatch):
+    monkeypatch.setattr(text, "_ENCODING_SAMPLE", 1000)
+    content = "k,a\n" + "some words here,1.5\n" * 100 + "é,2\n"
+    assert read(content).carried["k"][-1].as_py() == "é"
+
+
+def test_long_cells_do_not_stall_the_reader(read):
+    assert read("k,a\n" + ("a." * 30_000 + "!,1.5\n") * 3).features.tolist() == [[1.5]] * 3
 
 
 def test_an_endless_line_is_refused(read):

@@ -33,7 +33,7 @@ def fit(
         raise ValueError(f"--images needs a square number of features, not {width}")
     if animate and job.adopted is not None:
         raise ValueError("an adopted map has no descent to animate")
-    arguments = (
+    arguments: dict[str, Any] = (
         mapping.arguments() | machine.arguments() | {"perplexity": usual_perplexity(perplexity, len(table))}
     )
     descent = plot.Descent() if animate else None

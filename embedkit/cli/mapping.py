@@ -34,7 +34,7 @@ class MappingJob:
     ) -> "MappingJob":
         existing = ExistingMap.parse(coordinates, path) if coordinates else None
         outputs = Outputs.checked(
-            [path, existing and existing.path], targets.output, targets.model, targets.plot
+            [path, existing.path if existing else None], targets.output, targets.model, targets.plot
         )
         inside = existing.columns if existing and existing.path is None else None
         data = Input.read(

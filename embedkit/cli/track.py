@@ -51,7 +51,7 @@ def track(
     outputs = Outputs.checked([data], targets.output, targets.model, targets.plot)
     check_targets([outputs.table, outputs.picture], [resume])  # only the model may take its place
     given = {"stability": stability, "scope": scope, "interval": interval, "perplexity": perplexity}
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     model = None
     if resume is not None:
         model = _resumed(resume, machine, has_settings=bool(settings) or mapping != Mapping())

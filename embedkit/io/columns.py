@@ -9,12 +9,13 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedkit.io.numbers import count_matches, is_numeric, is_text
+from embedkit.io.numbers import are_plain_numbers, count_matches, is_numeric, is_text
 from embedkit.io.table import Block, abridged
 
 COORDINATE = re.compile(r"(?i)tsne_\d+")
 _NEVER_MEASURED = re.compile(r"(?i)|unnamed: \d+(\.\d+)?|\.\.\.1|(input_)*tsne_\d+|labels?|target|timestamp")
 _CODE_IF_WHOLE = re.compile(r"(?i:(.*[ _.-])?id|index|idx|class|cluster|category|date|#)|.*[a-z]I[dD]")
+_GROUP = 128  # columns that are first judged together, which makes wide tables quick
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,11 @@ def choose_features(block: Block, choice: Choice) -> list[str]:
     elif len(block.cells) == 0:
         features = [name for name in names if name not in kept][: choice.model_width]
     else:
-        candidates = zip(names, block.cells.columns, strict=True)
-        features = [name for name, cells in candidates if name not in kept and _is_measured(name, cells)]
+        features = _measured(block.cells.select([name for name in names if name not in kept]))
     if not features:
         raise ValueError(
             f"no column of measurements among {abridged(names)}: name them with --features, "
-            "or pass --delimiter if the columns are split wrongly"
+            "or pass --delimiter or --skip if the table was not found"
         )
     if choice.model_width not in (None, len(features)):
         raise ValueError(
@@ -98,16 +98,27 @@ def model_columns(model_names: Sequence[str], names: Sequence[str]) -> list[str]
     return [name for name in found if name is not None]
 
 
-def _is_measured(name: str, cells: pa.ChunkedArray) -> bool:
+def _measured(table: pa.Table) -> list[str]:
+    names, columns, found = table.column_names, table.columns, []
+    for start in range(0, len(names), _GROUP):
+        group = slice(start, start + _GROUP)
+        plain = are_plain_numbers(columns[group])
+        found += [
+            n for n, cells in zip(names[group], columns[group], strict=True) if _is_measured(n, cells, plain)
+        ]
+    return found
+
+
+def _is_measured(name: str, cells: pa.ChunkedArray, plain: bool) -> bool:
     """Numbers that measure something, as against numbers that name a row or its class."""
-    if _NEVER_MEASURED.fullmatch(name) or not is_numeric(cells):
+    if _NEVER_MEASURED.fullmatch(name) or not (plain or is_numeric(cells)):
         return False
     if not is_text(cells):
         return not (_CODE_IF_WHOLE.fullmatch(name) and pa.types.is_integer(cells.type))
     if _CODE_IF_WHOLE.fullmatch(name):
         return count_matches(cells, r"[.,]\d*[1-9]") > 0
-    if not cells[0].as_py() or not cells[0].as_py().strip().isdecimal():
+    if plain or not (cells[0].as_py() or "").strip().isdecimal():
         return True
     # Codes such as 007 and postcodes give themselves away by leading zeros.
     cells = pc.utf8_trim_whitespace(cells)
-    return not (pc.all(pc.ascii_is_decimal(cells)).as_py() and count_matches(cells, r"^0\d"))
+    return not (pc.all(pc.ascii_is_decimal(cells)).as_py() and count_matches(cells, r"^0\d\d"))

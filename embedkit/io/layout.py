@@ -14,7 +14,7 @@ from embedkit.io.table import MAX_COLUMNS, abridged, make_cells
 
 Row = tuple[int, list[str]]  # position in the file, cells
 HEAD_ROWS = 200
-_WHOLE = re.compile(r"-?\d+")
+_WHOLE = re.compile(r"-?\d{1,18}")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ def column_names(header: list[str], width: int) -> list[str]:
     if width > MAX_COLUMNS:
         raise ValueError(f"the table has {width:,} columns; the limit is {MAX_COLUMNS:,}")
     names = [unicodedata.normalize("NFC", name).strip() for name in header + [""] * (width - len(header))]
+    levels = next((j for j, name in enumerate(names) if name), 0)
+    names[1:levels] = [f"Unnamed: {j}" for j in range(1, levels)]  # further levels of an index
     names = [name or (f"column_{j + 1}" if j or not header else "") for j, name in enumerate(names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"the header repeats {abridged(repeated)}: give each column its own name")
@@ -147,15 +149,21 @@ def _is_header(first: list[str], below: list[list[str]], numeric: list[int], wid
     counts_up = len(numbers) > 1 and numbers == [str(j) for j in range(len(numbers))]
     if counts_up and (only_whole_row or len(numbers) > 4 or not first[0].strip()):  # pandas' default names
         return True if not any(map(_rises, under)) or only_whole_row else None
-    # Years, wavelengths and hours are names too, and they rise along the row.
-    stands_out = _rises(numbers) and not any(map(_rises, under)) and bool(under)
     if words or not first[0].strip():
         return None
-    if len(numbers) > 1 and _rises(numbers) and (only_whole_row or (stands_out and len(numbers) > 4)):
+    # Years, wavelengths and hours are names too. They rise along the row, as the rows below mostly do not.
+    if len(numbers) < 2 or not _rises(numbers):
+        return False
+    if only_whole_row or (whole and _are_years(numbers) and not any(map(_are_years, under))):
         return None
-    if whole and len(numbers) > 1 and all(1900 <= int(cell) <= 2100 for cell in numbers) and _rises(numbers):
-        return None if not all(len(cell) == 4 for row in under for cell in row) else False
-    return False
+    stands_out = 2 * sum(map(_rises, under)) < len(under)
+    is_even = whole and len({int(b) - int(a) for a, b in pairwise(numbers)}) == 1
+    has_text = len(first) > len(numeric)
+    return None if stands_out and len(numbers) > (2 if is_even or (whole and has_text) else 4) else False
+
+
+def _are_years(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
 
 
 def _rises(cells: list[str]) -> bool:

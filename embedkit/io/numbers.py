@@ -20,13 +20,14 @@ def _pattern(decimal: str) -> str:
 
 
 _NUMBER = {decimal: _pattern(decimal) for decimal in _OTHER_MARK}
-# Quantities that cannot be read safely: 12%, (3.5), 3.5-, <0.1, 5.1 cm, and "5 2" from a wrong split.
+# Quantities that cannot be read safely: 12%, (3.5), 3.5-, <0.1, 5.1 cm, and several from a wrong split.
 # Their columns count as numeric, so that they end in an error instead of passing for text.
 _UNSAFE = (
     rf"^(?:[-+−<>]?[{_CURRENCY}]?\d[\d.,]* ?%|\([{_CURRENCY}]?[\d.,]+\)|[\d.,]+-|[<>][\d.,]+"
-    r"|-?\d+[.,]\d+ ?[^\d\s.,]{1,5}|-?\d+ +-?\d+|-?\d+[.,]\d+[dD][-+]\d+|\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?)$"
+    r"|-?\d+[.,]\d+ ?[^\d\s.,]{1,5}|-?\d+[.,]\d+[dD][-+]\d+|\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?)$"
 )
-_QUANTITY = "|".join([*_NUMBER.values(), _UNSAFE])
+_SEVERAL = r"^-?\d[\d.eE+]*(?:[ \t;|]+-?\d[\d.eE+-]*)+$"
+_QUANTITY = "|".join([*_NUMBER.values(), _UNSAFE, _SEVERAL])
 _MISSING = r"(?i)^(?:|-+|\?|\.|n/?a|<na>|nan|null|none|missing|[-+]?inf(?:inity)?|#[a-z/0]+[!?]?)$"
 _quantity, _missing = re.compile(_QUANTITY), re.compile(_MISSING)
 
@@ -60,6 +61,22 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
     return quantities > 0 and 2 * quantities >= len(cells) - count_matches(cells, _MISSING)
 
 
+def are_plain_numbers(columns: Sequence[pa.ChunkedArray]) -> bool:
+    """Whether columns of text hold only bare, finite numbers without leading zeros, judged all at once."""
+    if any(column.type != pa.string() for column in columns):
+        return False
+    try:
+        _cast(_end_to_end([column.slice(0, 1) for column in columns]))
+        cells = _end_to_end(columns)
+        return bool(np.isfinite(_cast(cells)).all()) and not count_matches(cells, r"^0\d")
+    except pa.ArrowInvalid:
+        return False
+
+
+def _end_to_end(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+
+
 def _cast(cells: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
 
@@ -75,7 +92,7 @@ class NumberReader:
     def read(self, columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
         """The (n, d) values of d columns, with NaN for each cell that is not plainly a number."""
         if all(column.type == pa.string() for column in columns):
-            cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+            cells = _end_to_end(columns)
             if self.decimal is None:
                 self._settle(cells)
             with suppress(pa.ArrowInvalid):
@@ -92,9 +109,15 @@ class NumberReader:
                 return f"{text!r} has a decimal or a thousands mark: pass --decimal . or --decimal ,"
             if self.decimal and not re.match(_NUMBER[self.decimal], text):
                 return f"{text[:40]!r} is not a number where the decimal mark is {self.decimal!r}"
+        if re.match(_SEVERAL, text):
+            return f"{text[:40]!r} holds several numbers: pass --delimiter"
         return f"{text[:40]!r} is not a {'finite ' if 'inf' in text.lower() else ''}number"
 
     def _settle(self, cells: pa.ChunkedArray) -> None:
+        cells = cells.combine_chunks()
+        text = cells.buffers()[2].to_pybytes() if cells.buffers()[2] else b""
+        if b"." not in text and b"," not in text:  # a table of counts never settles, so this must be quick
+            return
         cells = pc.utf8_trim_whitespace(cells.filter(pc.match_substring_regex(cells, "[.,]"))[:20_000])
         points, commas = (count_matches(cells, _NUMBER[mark]) for mark in ".,")
         if points != commas:  # cells that fit both marks cancel out

@@ -119,7 +119,7 @@ class TableReader:
         message = f"{block.unit} {block.positions[row]}, column {name!r}: {self.numbers.complaint(cell)}"
         if is_first and row == 0 and bad[0].mean() > 0.5 and not is_quantity(str(cell)):
             message += ". If this is a second header or a row of units, delete it or pass --skip"
-        elif self.choice.model_width is None and "--decimal" not in message:
+        elif self.choice.model_width is None and "pass --" not in message:
             message += f". Correct it, or pass --keep {name!r} if the column is not a feature"
         raise ValueError(message)
 

@@ -54,7 +54,9 @@ class Table:
         """The features with a `columns` attribute, from which estimators learn names as from a data frame."""
         if self.feature_names is None:
             return self.features
-        named = self.features.view(_NamedArray) if isinstance(self.features, np.ndarray) else self.features
+        named: Any = (
+            self.features.view(_NamedArray) if isinstance(self.features, np.ndarray) else self.features
+        )
         named.columns = self.feature_names
         return named
 

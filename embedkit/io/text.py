@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -30,21 +31,21 @@ COMPRESSIONS: dict[str, Callable[[Path, str], Any]] = {
     ".xz": lzma.open,
     ".zst": lambda path, mode: (pa.input_stream if mode == "rb" else pa.output_stream)(path, "zstd"),
 }
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ENCODING_SAMPLE = 4 << 20
+# Long words and punctuation say nothing about the delimiter, and can stall its detection for minutes.
+_ODD_WORD = re.compile(r'[^,;\t| "\n]{29,}|[^,;\t| "\n\w.:+-]')
 
 # Bytes that cannot be decoded become a lone surrogate, so that the fault is told with its line.
 KEEP_UNDECODED = "embedkit.mark"
-codecs.register_error(KEEP_UNDECODED, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(KEEP_UNDECODED, lambda error: ("\udcff", error.end))
 
 
 def detect_encoding(sample: bytes) -> str:
     import chardet
 
-    return (
-        chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)["encoding"]
-        or "utf-8"
-    )
+    found = chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)["encoding"]
+    return "utf-8" if found is None or found == "ascii" else found  # accents may follow the sample
 
 
 def is_decoded(line: str) -> bool:
@@ -65,7 +66,7 @@ class Dialect:
         if delimiter is None:
             import clevercsv
 
-            found = clevercsv.Detector().detect("".join(lines).replace("\0", ""), delimiters=list(",;\t| "))
+            found = clevercsv.Detector().detect(_ODD_WORD.sub("x", "".join(lines)), list(",;\t| "))
             delimiter = (found and found.delimiter) or ","
         widest = max(lines, key=lambda line: line.count(delimiter))
         spaces = widest.count(delimiter + " ")
@@ -176,7 +177,7 @@ def _rows(lines: list[str], more: Iterator[str], dialect: Dialect, before: int) 
             cells = next(reader)
         except csv.Error as error:
             raise ValueError(
-                f"line {before + done + 1} has a quote that does not pair up ({error})"
+                f"line {before + done + 1} has an unpaired quote or an overlong cell ({error})"
             ) from None
         if filled_length(cells) and not dialect.is_blank(lines[done]):
             yield before + done + 1, cells
