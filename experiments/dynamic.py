@@ -183,8 +183,8 @@ def draw_engines(maps: dict[str, np.ndarray], life: np.ndarray, engine: np.ndarr
     for axes, (title, Y) in zip(figure.subplots(1, len(maps)), maps.items(), strict=True):
         dots = axes.scatter(*Y.T, c=life, s=2, linewidths=0)
         path = Y[engine == 1]
-        axes.plot(*path.T, color="black", linewidth=0.5)
-        axes.plot(*path[-1], "rX", markersize=9)
+        axes.plot(*path.T, color="red", linewidth=0.5)
+        axes.plot(*path[-1], "kX", markersize=9)
         axes.set(title=f"{title}: engine 1 up to its failure", xticks=[], yticks=[], aspect="equal")
     figure.colorbar(dots, label="remaining life (cycles, capped)")
     figure.savefig(report.output_path("dynamic/turbofan.png"), dpi=90)

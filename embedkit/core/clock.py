@@ -93,7 +93,7 @@ def elapsed(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
 def later_by(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """The inverse of `elapsed`."""
     if values.dtype.kind in "mM":
-        unit = np.timedelta64(1, np.datetime_data(values.dtype)[0])
+        unit = np.array(1, f"timedelta64[{np.datetime_data(values.dtype)[0]}]")
         return np.asarray(values + np.rint(gaps * (np.timedelta64(1, "s") / unit)).astype(np.int64) * unit)
     return np.asarray(values + (gaps.astype(np.int64) if np.all(gaps % 1 == 0) else gaps))
 
@@ -117,7 +117,7 @@ def _parse_time(item: Any) -> tuple[Any, str]:
     if isinstance(value, datetime) and value.tzinfo is not None:
         return np.datetime64(value.astimezone(UTC).replace(tzinfo=None), "us"), ZONED_DATES
     if isinstance(value, date | np.datetime64) and value == value:
-        return np.datetime64(value, "us"), LOCAL_DATES
+        return np.array(value, "datetime64[us]")[()], LOCAL_DATES
     raise ValueError(
         f"Cannot read the time {item!r}: write a number or an ISO 8601 date such as 2024-03-31 14:05:00."
     )

@@ -8,6 +8,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +49,8 @@ class Encoder:
         """The JSON for `value`; `where` is its dotted path, which names its arrays."""
         if id(value) in self._supplied:
             return {"$": "supplied", "name": self._supplied[id(value)]}
+        if isinstance(value, timedelta):
+            value = np.timedelta64(value)
         if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
             value = value.item()
         match value:

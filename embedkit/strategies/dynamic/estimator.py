@@ -34,7 +34,7 @@ from embedkit.strategies.dynamic.results import Steps, SweepPoint
 from embedkit.strategies.dynamic.sweep import sweep_point
 from embedkit.strategies.saving import Saveable
 
-_DEFAULT_STABILITY = {"frame": 1.0, "pooled": 0.025}
+_DEFAULT_STABILITY = {"frame": 1.0, "pooled": 0.012}
 _GUIDED_FACTOR = 4  # a guide lets units move, so its springs can be stiffer
 _SMALLEST_FRAME = 10
 
@@ -154,7 +154,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         """
         check_is_fitted(self)
         assert self.space_ is not None
-        live, fleet, first_frame = self._live, self._fleet, self.n_frames_
+        live, fleet, first_frame = self._live, self._fleet, self._live.n_frames
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings = Readings.of(X, self.space_.columns)
             values = self.space_.check(readings.values, owner=type(self).__name__)
@@ -244,8 +244,8 @@ class DynamicTSNE(Saveable, MapEstimator):
                 raise ValueError("This map was fitted with ids, so update needs ids too.")
             if (sizes or self._unnamed_units > 1) and set(sizes or [n_rows]) != {self._unnamed_units}:
                 raise ValueError(
-                    f"Without ids, rows are matched by position, so a frame needs {self._unnamed_units} rows; "
-                    f"got {max(sizes or [n_rows])}. Pass ids, counting the fitted rows from 0."
+                    f"Without ids, rows are matched by position, so a frame needs {self._unnamed_units} "
+                    f"rows; got {max(sizes or [n_rows])}. Pass ids, counting the fitted rows from 0."
                 )
             ids = None if sizes else np.arange(n_rows) % self._unnamed_units
         if time is not None:

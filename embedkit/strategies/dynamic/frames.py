@@ -25,6 +25,7 @@ from embedkit.optimize import Slope, both_forces, step_sizes
 _ROWS_PER_BATCH = 20_000
 _BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches are joined
 _UNITS_PER_PERPLEXITY = 5  # beyond this share of a frame, P is too flat to show neighbourhoods
+STRAGGLERS = 10  # how many times smaller than the others a frame of stragglers is
 _LEAST_Z = 1e-6
 _MOST_WEIGHT = 2.0
 
@@ -60,6 +61,16 @@ class FrameDivergence:
 
     def _by_frame(self, values: Tensor) -> Tensor:
         return torch.segment_reduce(values, "sum", offsets=self.starts, unsafe=True)
+
+
+def counted_sizes(sizes: np.ndarray) -> np.ndarray:
+    """The sizes that N is the mean of. A few stragglers with times of their own do not count as frames."""
+    return np.asarray(sizes[STRAGGLERS * sizes >= np.average(sizes, weights=sizes)])
+
+
+def is_full(size: Any, mean_size: float) -> Any:
+    """Whether a frame holds enough of the fleet to stand for it."""
+    return _MOST_WEIGHT * size >= mean_size
 
 
 def frame_graph(

@@ -62,7 +62,7 @@ class Pace:
 @storable("guide")
 @dataclass(frozen=True)
 class Guide:
-    """Turns a step in the input into a step on the map: a linear map gives its direction, `rate` its length."""
+    """Turns a step in the input into one on the map: `axes` give its direction, `rate` its length."""
 
     axes: np.ndarray  # (features, n_components)
     rate: float

@@ -17,12 +17,19 @@ from embedkit.core.validation import Matrix
 from embedkit.optimize import Phase, descend, random_layout
 from embedkit.optimize.paths import Anchored
 from embedkit.strategies.dynamic.fleet import Fleet
-from embedkit.strategies.dynamic.frames import FrameDivergence, frame_graph
+from embedkit.strategies.dynamic.frames import (
+    STRAGGLERS,
+    FrameDivergence,
+    counted_sizes,
+    frame_graph,
+    is_full,
+)
 from embedkit.strategies.dynamic.links import Guide, Pace
 from embedkit.strategies.dynamic.problem import Problem, Settings, Solution
 from embedkit.strategies.frozen.atlas import Atlas
 
 _SCHEDULE = [Phase(30, momentum=0.8), Phase(10, momentum=0.5)]
+_PIN = 0.25  # an ordinary link's stiffness
 _JITTER = 0.01  # parts newcomers that start from the same landmark
 
 
@@ -46,7 +53,8 @@ class Live:
     last_time: np.ndarray  # (1,)
     time_kind: str
     n_frames: int
-    n_readings: int
+    mean_size: float  # N, ...
+    n_counted: int  # ... and the number of frames that it is the mean of
     atlas: Atlas | None  # when pooled
     landmarks: tuple[Matrix, np.ndarray] | None  # otherwise: the features and points of the last full frame
 
@@ -58,13 +66,12 @@ class Live:
             embedding = torch.as_tensor(points, device=problem.device)
             atlas = Atlas.build(problem.index, embedding, perplexity=problem.settings.perplexity)
         else:
-            sizes = timeline.frame_sizes
-            rows = np.flatnonzero(timeline.frame == np.flatnonzero(2 * sizes >= sizes.mean())[-1])
+            rows = np.flatnonzero(timeline.frame == problem.full_frames[-1])
             landmarks = features[rows], points[rows]
         times = timeline.frame_times
         live = cls(
             problem.settings, problem.pace, solution.guide, times.values[-1:], times.kind,
-            timeline.n_frames, len(points), atlas, landmarks,
+            timeline.n_frames, problem.mean_size, len(counted_sizes(timeline.frame_sizes)), atlas, landmarks,
         )  # fmt: skip
         last = timeline.path_order[np.cumsum(np.bincount(timeline.unit)) - 1]
         return live, Fleet.from_arrays(
@@ -91,7 +98,7 @@ class Live:
             whose = f"reading of id {ids[row].item()!r}" if self.settings.pooled else "frame"
             raise ValueError(
                 f"The update's time {times.describe(row)} is not after the last {whose}, at "
-                f"{Times(last, times.kind).describe(row)}. The past cannot change: fit again to add older rows."
+                f"{Times(last, times.kind).describe(row)}. To add older rows, fit again."
             )
 
     def add(
@@ -126,48 +133,64 @@ class Live:
         steps = step_lengths(both, previous, settings.metric, settings.metric_params)[:n]
         gaps = np.where(latest.known, elapsed(times, latest.times), np.nan)
         pace = self.pace.completed(steps, gaps)
-        stiffness = torch.as_tensor(
-            pace.stiffness(settings.stability, settings.weights, steps, gaps), device=device
-        )
+        stiffness = pace.stiffness(settings.stability, settings.weights, steps, gaps)
         anchors = latest.points
         if self.guide is not None:
             anchors = anchors + self.guide.wanted(features, latest.features, steps, pace).astype(np.float32)
 
         if self.atlas is not None:
-            placed = self.atlas.place(features, torch.as_tensor(anchors, device=device), stiffness)
+            placed = self.atlas.place(
+                features, *(torch.as_tensor(v, device=device) for v in (anchors, stiffness))
+            )
             points, novelty = placed.embedding.cpu().numpy(), placed.novelty.cpu().numpy()
         else:
-            start = self._start(features, anchors, latest.known & ~pace.strayed(steps))
-            mean_size = (self.n_readings + n) / (self.n_frames + 1)
-            sizes = np.array([n])
-            graph = frame_graph(
-                features, sizes, settings.perplexity, settings.metric, settings.metric_params, device
-            )
-            objective = Anchored(
-                FrameDivergence(graph, sizes, mean_size), torch.as_tensor(anchors, device=device), stiffness
-            )
-            points = descend(objective, start.to(device), _SCHEDULE, callback=callback).points.cpu().numpy()
+            steady = latest.known & ~pace.strayed(steps)
+            points = self._map_frame(features, anchors, stiffness, steady, device, callback)
             novelty = np.full(n, np.nan, np.float32)
-            self.n_frames += 1
-            if 2 * n >= mean_size:
-                self.landmarks = features, points
 
-        self.pace, self.n_readings = pace, self.n_readings + n
+        self.pace = pace
         self.last_time = np.maximum(self.last_time, times.max())
         fleet.remember(ids, features, points, times)
         map_steps = np.where(latest.known, np.linalg.norm(points - latest.points, axis=1), np.nan)
         return Added(points, steps, map_steps, novelty)
 
-    def _start(self, features: Matrix, anchors: np.ndarray, steady: np.ndarray) -> torch.Tensor:
+    def _map_frame(
+        self, features: Matrix, anchors: np.ndarray, stiffness: np.ndarray, steady: np.ndarray,
+        device: torch.device, callback: Callback | None,
+    ) -> np.ndarray:  # fmt: skip
+        settings, n = self.settings, len(anchors)
+        start, full = self._start(features, anchors, steady), is_full(n, self.mean_size)
+        if not full:
+            # Too few neighbours are present to keep a unit without a firm link where it belongs.
+            loose = ~steady & (stiffness < _PIN)
+            anchors, stiffness = np.where(loose[:, None], start, anchors), np.where(loose, _PIN, stiffness)
+        sizes = np.array([n])
+        graph = frame_graph(
+            features, sizes, settings.perplexity, settings.metric, settings.metric_params, device
+        )
+        springs = (torch.as_tensor(values, device=device) for values in (anchors, stiffness))
+        objective = Anchored(FrameDivergence(graph, sizes, self.mean_size), *springs)
+        result = descend(objective, torch.as_tensor(start, device=device), _SCHEDULE, callback=callback)
+        points = result.points.cpu().numpy()
+
+        self.n_frames += 1
+        if STRAGGLERS * n >= self.mean_size:
+            self.n_counted += 1
+            self.mean_size += (n - self.mean_size) / self.n_counted
+        if full:
+            self.landmarks = features, points
+        return points
+
+    def _start(self, features: Matrix, anchors: np.ndarray, steady: np.ndarray) -> np.ndarray:
         """Steady units start where they were. The others start at the reading most like them, since a
         descent cannot carry a point across the map."""
-        start, settings = torch.tensor(anchors), self.settings
+        start, settings = anchors.copy(), self.settings
         loose, held = np.flatnonzero(~steady), np.flatnonzero(steady)
         if loose.size:
             assert self.landmarks is not None
             known = stack_rows([features[held], self.landmarks[0]])
             index = build_index(known, settings.metric, settings.metric_params, exact=True)
-            places = torch.from_numpy(np.concatenate([anchors[held], self.landmarks[1]]))
-            jitter = random_layout(len(loose), settings.n_components, settings.seed)
-            start[loose] = places[index.query(features[loose], 1).indices[:, 0]] + _JITTER * jitter
+            places = np.concatenate([anchors[held], self.landmarks[1]])
+            jitter = random_layout(len(loose), settings.n_components, settings.seed).numpy()
+            start[loose] = places[index.query(features[loose], 1).indices[:, 0].numpy()] + _JITTER * jitter
         return start

@@ -22,8 +22,10 @@ from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
 from embedkit.optimize.coarse import arranged
 from embedkit.optimize.paths import Paths, Tethered
 from embedkit.optimize.schedules import COARSE_ROWS
-from embedkit.strategies.dynamic.frames import FrameDivergence, frame_graph
+from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
 from embedkit.strategies.dynamic.links import Guide, Pace
+
+_FEW = 30
 
 
 @storable("dynamic_settings")
@@ -56,6 +58,8 @@ class Problem:
     ) -> None:
         self.features, self.timeline, self.settings, self.device = features, timeline, settings, device
         metric, params, previous = settings.metric, settings.metric_params, timeline.previous
+        self.mean_size = float(counted_sizes(timeline.frame_sizes).mean())
+        self.full_frames = np.flatnonzero(is_full(timeline.frame_sizes, self.mean_size))
         self.divergence: Objective
         if settings.pooled:
             pool = Affinities(
@@ -68,7 +72,7 @@ class Problem:
             sizes = timeline.frame_sizes
             graph = frame_graph(features, sizes, settings.perplexity, metric, params, device)
             self.index, self.order = None, torch.arange(graph.n_rows, device=device)
-            self.divergence, size = FrameDivergence(graph, sizes, float(sizes.mean())), sizes.max()
+            self.divergence, size = FrameDivergence(graph, sizes, self.mean_size), sizes.max()
         self.rank = inverse_permutation(self.order)
         times = timeline.times.values
         self.steps = step_lengths(features, previous, metric, params)
@@ -82,12 +86,12 @@ class Problem:
         guide = None
         if self.settings.weights == "guided":
             # The guide's units are the map's, which only a first map can tell.
-            draft = self._descend(self._objective(stability, "movement"))
+            draft = self._descend(self.objective(stability, "movement"))
             guide = Guide.fit(self.features, draft.points, self.timeline.previous, self.steps)
-        objective = self._objective(stability, self.settings.weights, guide)
+        objective = self.objective(stability, self.settings.weights, guide)
         return self._descend(objective, callback, rows)._replace(guide=guide)
 
-    def _objective(self, stability: float, weights: str, guide: Guide | None = None) -> Tethered:
+    def objective(self, stability: float, weights: str, guide: Guide | None = None) -> Tethered:
         along, previous = self.timeline.path_order, self.timeline.previous
         stiffness = self.pace.stiffness(stability, weights, self.steps, self.gaps)[along]
         starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
@@ -123,7 +127,7 @@ class Problem:
         """One projection of all frames, in which a unit that has not moved keeps its very place."""
         features = self.features
         if not (self.settings.pooled or scipy.sparse.issparse(features)):
-            features = _without_drift(features, self.timeline)
+            features = _without_drift(features, self.timeline, self.full_frames)
         seed, along = self.settings.seed, self.timeline.path_order
         layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]
         if self.settings.pooled and graph.n_rows > COARSE_ROWS:
@@ -134,8 +138,9 @@ class Problem:
         return layout
 
     def _place_loners(self, points: np.ndarray) -> None:
-        """A unit that never shares a frame feels no force; it goes to the reading most like it."""
-        unit, company = self.timeline.unit, self.timeline.frame_sizes[self.timeline.frame] > 1
+        """A unit seen only among a few stragglers has no tie to the map; it goes to its nearest reading."""
+        unit, sizes = self.timeline.unit, self.timeline.frame_sizes[self.timeline.frame]
+        company = (sizes > _FEW) | (is_full(sizes, self.mean_size) & (sizes > 1))
         alone = ~np.isin(unit, unit[company])
         if alone.any() and not alone.all():
             settings, others = self.settings, np.flatnonzero(~alone)
@@ -148,7 +153,7 @@ class Problem:
 
 
 def _schedule(n_rows: int) -> list[Phase]:
-    """For a descent without gains. Larger maps need more exaggeration to stay whole, and have farther to go."""
+    """Without gains. Larger maps need more exaggeration to stay whole, and have farther to go."""
     size = np.log10(n_rows)
     early, heat = np.interp(size, [3, 4], [4, 12]), np.interp(size, [3, 4, 4.5], [0.96, 0.985, 0.995])
     return [
@@ -158,7 +163,7 @@ def _schedule(n_rows: int) -> list[Phase]:
     ]
 
 
-def _without_drift(features: np.ndarray, timeline: Timeline) -> np.ndarray:
+def _without_drift(features: np.ndarray, timeline: Timeline, full: np.ndarray) -> np.ndarray:
     """Rows less their frame's mean: a shared drift is invisible to the frames, and must not take the axes.
 
     A small frame's mean says more about who is in it, so it borrows that of the full frame before.
@@ -167,6 +172,5 @@ def _without_drift(features: np.ndarray, timeline: Timeline) -> np.ndarray:
     starts = np.cumsum(sizes) - sizes
     counts = np.maximum(np.add.reduceat(typical, starts, dtype=np.int64), 1)
     means = np.add.reduceat(features * typical[:, None], starts, dtype=np.float64) / counts[:, None]
-    full = np.flatnonzero(2 * sizes >= sizes.mean())
     lender = full[np.maximum(np.searchsorted(full, np.arange(len(sizes)), side="right") - 1, 0)]
     return np.asarray(features - means.astype(features.dtype)[lender[timeline.frame]])
