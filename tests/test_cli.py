@@ -307,8 +307,14 @@ def test_ctrl_c_leaves_no_partial_file(models, tmp_path):
     assert os.listdir(tmp_path) == ["rows.csv"]
 
 
-def test_demo_shows_four_maps(cli):
-    assert "embedkit-demo.html" in cli("demo").out
+@pytest.mark.parametrize("has_extra", [True, False])
+def test_demo_shows_four_maps(cli, monkeypatch, has_extra):
+    if not has_extra:
+        monkeypatch.setitem(sys.modules, "plotly", None)
+        assert "pip install" in cli("fit data.csv --plot map.html", status=1).err
+    printed = cli("demo")
+    assert "embedkit-demo.html" in printed.out
+    assert ("pip install" in printed.err) != has_extra
     page = Path("embedkit-demo.html").read_text()
     assert all(f"{kind}: embedkit" in page for kind in ("Standard", "Frozen", "Parametric", "Dynamic"))
 

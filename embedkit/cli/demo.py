@@ -17,6 +17,7 @@ def demo(
     """Show the four kinds of map on one page, from data that is already installed."""
     from embedkit import plot
     from embedkit.cli.samples import FILES, write_samples
+    from embedkit.cli.sketch import save_sketch
     from embedkit.io.write import check_targets
 
     if samples is not None:
@@ -27,9 +28,19 @@ def demo(
         print(f"Wrote {', '.join(FILES)} in {samples.resolve()}")
         return
     check_targets([output], [])
-    plot.check_target(output)
+    is_plain = False
+    try:
+        plot.check_target(output)
+    except ImportError as error:
+        if not (is_plain := output.suffix.lower() == ".html"):
+            raise
+        say(f"The page will be plain, without zoom or play. {error}")
     say("Making four maps. The first run takes longer, as it compiles a few kernels.")
-    plot.save(output, *_views(), title="embedkit: four kinds of t-SNE", columns=2)
+    title = "embedkit: four kinds of t-SNE"
+    if is_plain:
+        save_sketch(output, _views(), title)
+    else:
+        plot.save(output, *_views(), title=title, columns=2)
     print(f"Wrote {output.resolve()}")
 
 
