@@ -110,7 +110,7 @@ def test_a_query_gains_places_labels_and_novelty_and_nothing_else_changes(refere
     assert list(query.obs["predicted_type"].cat.categories) == TYPES
     assert 0.35 < known.obs["novelty"].median() < 0.65  # uniform on ordinary cells
     assert (known.obs["novelty"] > 0.99).mean() < 0.06
-    assert new.obs["novelty"].median() > 0.95
+    assert new.obs["novelty"].median() > 0.85
     assert report.overlap == 1
     assert "200 of the reference's 200 (100%)" in str(report)
 

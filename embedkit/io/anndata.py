@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from embedkit.affinity.holdout import HeldOutNovelty
-from embedkit.core.device import computing
 from embedkit.core.extras import require
 from embedkit.core.validation import check_number
 from embedkit.io.comparison import (
     CARRIED_SETTINGS,
     COMPONENTS,
-    Comparison,
     compare,
     lookup,
     take_columns,
@@ -119,7 +116,11 @@ def map_query(
     if query is reference or query.n_obs == 0:
         raise ValueError("The query must be another AnnData than the reference, with at least one cell.")
     comparison = compare(query, reference, basis, layer, query_layer, use_rep, min_overlap, preprocess)
-    placed, novelty = _place(comparison, coordinates, comparison.settings | settings)
+    atlas = FrozenMap(**(comparison.settings | settings)).fit(comparison.reference, coordinates)
+    if atlas.pca:
+        comparison.steps.append(f"project on {atlas.pca} principal components of the reference")
+    placed = [atlas.place(block) for block in comparison.query_blocks]
+    novelty = np.concatenate([part.novelty for part in placed])
     columns = {"novelty": novelty}
     for name, column in known.items():
         columns[f"predicted_{name}"], columns[f"predicted_{name}_confidence"] = _transfer(placed, column)
@@ -130,25 +131,6 @@ def map_query(
     return QueryReport(
         query.n_obs, n_novel, comparison.shared, comparison.missing, tuple(comparison.steps), tuple(columns)
     )
-
-
-def _place(
-    comparison: Comparison, coordinates: np.ndarray, settings: dict[str, Any]
-) -> tuple[list[Any], np.ndarray]:
-    """A placement for each block of the query, and the novelty of all its cells."""
-    atlas = FrozenMap(**settings).fit(comparison.project(comparison.reference), coordinates)
-    if atlas.pca:
-        comparison.steps.append(f"project on {atlas.pca} principal components of the reference")
-    n_components = atlas.pca or (0 if comparison.axes is None else comparison.axes.shape[1])
-    placed, novelty, held_out = [], [], None
-    with computing(atlas.n_jobs):
-        if 0 < n_components < len(comparison.shared):
-            space = {name: getattr(atlas, name) for name in ("scale", "metric", "metric_params")}
-            held_out = HeldOutNovelty.fit(comparison.reference, pca=n_components, **space)
-        for block in comparison.query_blocks:
-            placed.append(atlas.place(comparison.project(block)))
-            novelty.append(held_out(block) if held_out else placed[-1].novelty)
-    return placed, np.concatenate(novelty)
 
 
 def _transfer(placed: list[Any], column: Any) -> tuple[Any, np.ndarray]:

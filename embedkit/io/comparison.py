@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,14 +26,6 @@ class Comparison:
     shared: tuple[str, ...]
     missing: tuple[str, ...] = ()
     steps: list[str] = field(default_factory=list)
-    axes: np.ndarray | None = None  # the reference's stored loadings of the shared genes
-
-    def project(self, values: Matrix) -> Matrix:
-        return values if self.axes is None else values @ self.axes - self._centre
-
-    @cached_property
-    def _centre(self) -> np.ndarray:
-        return self.reference.mean(axis=0) @ self.axes
 
 
 def compare(
@@ -65,8 +56,10 @@ def compare(
 
     if has_loadings:
         layer = reference.uns.get("pca", {}).get("params", {}).get("layer")
-        loadings = np.asarray(reference.varm["PCs"], np.float32)[:, : recorded.get("n_pcs")]
+        # The components are found again, so that they suit the shared genes and novelty is calibrated.
+        loadings = np.asarray(reference.varm["PCs"])[:, : recorded.get("n_pcs")]
         used = loadings.any(axis=1)
+        settings.setdefault("pca", loadings.shape[1])
     else:
         layer = layer or recorded.get("layer")
         used = variable_genes(reference, recorded.get("use_highly_variable", True))
@@ -82,7 +75,7 @@ def compare(
     )
     if preprocess:
         conversion.plan()
-    comparison = Comparison(
+    return Comparison(
         take_columns(values, genes),
         map(conversion.apply, slices(query.n_obs, _BLOCK_ELEMENTS // len(genes))),
         settings,
@@ -90,10 +83,6 @@ def compare(
         missing=tuple(reference.var_names[np.setdiff1d(np.flatnonzero(used), genes)]),
         steps=list(conversion.steps),
     )
-    if has_loadings:
-        comparison.axes = loadings[genes]
-        comparison.steps.append(f"project on the reference's {loadings.shape[1]} principal components")
-    return comparison
 
 
 def _match_genes(query: Any, reference: Any, used: np.ndarray, min_overlap: float) -> tuple[np.ndarray, ...]:
