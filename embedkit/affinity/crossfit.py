@@ -16,8 +16,8 @@ from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, Novelt
 from embedkit.core.preprocess import InputSpace, dense, sample_rows
 from embedkit.core.validation import Matrix
 
-_FOLDS = 5
-_ENOUGH_ROWS = 1000
+_FOLDS = 10
+_ENOUGH_ROWS = 500
 _HARMLESS_LEVERAGE = 0.002
 
 

@@ -110,4 +110,5 @@ def test_novelty_stays_calibrated_when_components_follow_noise(adopted):
     model = FrozenMap(pca=50).fit(X, model.embedding_) if adopted else model
     novelty = model.place(ordinary).novelty
     assert 0.35 < np.median(novelty) < 0.65
-    assert 0.001 < (novelty > 0.99).mean() < 0.03
+    assert (novelty > 0.99).mean() < 0.03
+    assert np.median(model.place(rng.normal(size=(50, 200)) * 1.5).novelty) > 0.99

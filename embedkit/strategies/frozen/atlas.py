@@ -145,7 +145,7 @@ class Atlas:
         With (m, c) `anchors` and (m,) `anchor_weights`, each row's cost gains weight · |y - anchor|².
         """
         fields = self.collect(features, Placement.ROW_FIELDS, anchors=anchors, anchor_weights=anchor_weights)
-        return Placement(*fields, n_reference=self.index.n_rows)
+        return Placement(**fields, n_reference=self.index.n_rows)
 
     def collect(
         self,
@@ -156,26 +156,25 @@ class Atlas:
         callback: Callback | None = None,
         anchors: Tensor | None = None,
         anchor_weights: Tensor | None = None,
-    ) -> list[Tensor]:
+    ) -> dict[str, Tensor]:
         """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
         m, width = values.shape[0], max(self._k, values.shape[1])
         chunks = slices(m, 4 * chunk_elements(self.embedding.device) // width) or [slice(0, 0)]
-        results: list[Tensor] = []
+        results: dict[str, Tensor] = {}
         for step, rows in enumerate(chunks, start=1):
             features = values[rows] if space is None else space.apply(values[rows])
             springs = (
                 None if anchors is None or anchor_weights is None else (anchors[rows], anchor_weights[rows])
             )
             placed = self._place_chunk(features, springs)
-            parts = [getattr(placed, name) for name in names]
-            if len(chunks) == 1:
-                results = parts
-            else:
-                results = results or [part.new_empty((m, *part.shape[1:])) for part in parts]
-                for result, part in zip(results, parts, strict=True):
-                    result[rows] = part
+            for name in names:
+                part = getattr(placed, name)
+                if step == 1:
+                    results[name] = part if len(chunks) == 1 else part.new_empty((m, *part.shape[1:]))
+                if len(chunks) > 1:
+                    results[name][rows] = part
             if callback and callback(placed.progress(step, len(chunks))):
-                return [result[: rows.stop] for result in results]
+                return {name: result[: rows.stop] for name, result in results.items()}
         return results
 
     def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":

@@ -35,22 +35,21 @@ class AtlasEstimator(Saveable, MapEstimator):
         self._fitted()
         if lazy.is_lazy(X):
             return lazy.transform(self, X)
-        return self._placed(X, ["embedding"])[0]
+        return self._placed(X, ["embedding"])["embedding"]
 
     def place(self, X: Any) -> Placement:
         """Like `transform`, with each row's novelty, divergence and neighbours."""
         atlas, _ = self._fitted()
         if lazy.is_lazy(X):
             return lazy.place(self, X)  # type: ignore[return-value]
-        return Placement(*self._placed(X, Placement.ROW_FIELDS), n_reference=atlas.index.n_rows)
+        return Placement(**self._placed(X, Placement.ROW_FIELDS), n_reference=atlas.index.n_rows)
 
-    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> list[Any]:
+    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> dict[str, Any]:
         atlas, space = self._fitted()
         with computing(self.n_jobs):
             values = space.check(X, owner=type(self).__name__)
-            return [
-                like_input(field, X) for field in atlas.collect(values, names, space=space, callback=callback)
-            ]
+            fields = atlas.collect(values, names, space=space, callback=callback)
+        return {name: like_input(field, X) for name, field in fields.items()}
 
     def _fitted(self) -> tuple[Atlas, InputSpace]:
         if not hasattr(self, "atlas_"):
@@ -150,7 +149,7 @@ class FrozenMap(AtlasEstimator):
         self._adopt_space(space, coordinates.shape[1])
         return self
 
-    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> list[Any]:
+    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> dict[str, Any]:
         with reporting(self.callback, self.verbose, "placing") as report:
             return super()._placed(X, names, report)
 
