@@ -46,7 +46,7 @@ class Affinities:
 
     graph: Graph
     order: Tensor
-    reciprocity = 0.0
+    reciprocity = 1.0
     space: InputSpace | None = None
     index: NeighborIndex | None = None
     novelty: NoveltyScale | None = None  # only where it cannot be calibrated later, without X

@@ -16,7 +16,7 @@ EXACT_ROWS = 4096  # up to here, comparing all pairs is as quick as building cel
 _CELL_SIZE = 96
 _TRAINING_ROWS_PER_CELL = 24
 _KMEANS_ROUNDS = 3
-_PROBE_ELEMENTS = 1 << 24
+_PROBE_ELEMENTS = 1 << 25
 
 
 @storable("cell_search")

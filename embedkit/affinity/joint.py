@@ -1,4 +1,4 @@
-"""The joint P as a graph: symmetrised from the conditional, and thinned for a quicker descent."""
+"""The joint P as a graph, symmetrised from the conditional."""
 
 from typing import Any
 
@@ -22,81 +22,91 @@ def _position(indices: Any, row: int, wanted: int) -> int:
                 return position
         return -1
     found = -1
-    for start in range(0, k, LANES):
-        start = start if start + LANES <= k else k - LANES
-        hits = equal_to(indices, row * k + start, wanted)
-        found = start + lowest_bit(hits | 256) if hits else found
+    for base in range(0, k, 48):  # six comparisons share one test, which keeps branches few
+        hits = 0
+        for part in range(base, base + 48, LANES):
+            start = part if part + LANES <= k else k - LANES
+            hits |= equal_to(indices, row * k + start, wanted) << (start - base + LANES)
+        found = base - LANES + lowest_bit(hits | 1 << 62) if hits else found
     return found
 
 
 @kernel
-def _find_reverse(start: int, stop: int, indices: Any, order: Any, reverse: Any) -> None:
+def _merge_mutual(start: int, stop: int, indices: Any, p: Any, order: Any, slots: Any) -> None:
+    """Give both directions of a mutual edge their sum, negated to mark it. The higher row does it for both."""
     for position in range(start, stop):
-        i = order[position]
+        i, count = order[position], 0
         for slot in range(indices.shape[1]):
+            slots[count] = slot
+            count += np.uint32(indices[i, slot]) < i
+        for candidate in range(count):
+            slot = slots[candidate]
             j = indices[i, slot]
-            reverse[position, slot] = _position(indices, j, i) if j >= 0 else 0
+            back = _position(indices, j, i)
+            if back >= 0:
+                p[i, slot] = p[j, back] = -(p[i, slot] + p[j, back])
 
 
 @kernel
-def _count_edges(indices: Any, order: Any, reverse: Any, own: Any, incoming: Any) -> None:
-    for position in range(len(order)):
-        i, count = order[position], 0
+def _count_edges(indices: Any, p: Any, own: Any, incoming: Any) -> None:
+    for i in range(len(indices)):
+        count = 0
         for slot in range(indices.shape[1]):
-            j = indices[i, slot]
-            count += j >= 0
-            incoming[j] += reverse[position, slot] < 0
+            count += indices[i, slot] >= 0
+            incoming[indices[i, slot]] += p[i, slot] > 0
         own[i] = count
 
 
 @kernel
-def _write_own(
-    start: int, stop: int, indices: Any, p: Any, order: Any, rank: Any, reverse: Any, starts: Any, columns: Any, weights: Any
-) -> None:  # fmt: skip
+def _write_edges(
+    start: int,
+    stop: int,
+    indices: Any,
+    p: Any,
+    order: Any,
+    rank: Any,
+    starts: Any,
+    columns: Any,
+    weights: Any,
+) -> None:
     for position in range(start, stop):
-        i, edge = order[position], starts[position]
-        for slot in range(indices.shape[1]):
-            j, back = indices[i, slot], reverse[position, slot]
-            if j >= 0:
-                columns[edge] = rank[j]
-                weights[edge] = (p[i, slot] + p[j, back * (back >= 0)] * np.float32(back >= 0)) * np.float32(
-                    0.5
-                )
-                edge += 1
+        i, edge = order[position], np.uint64(starts[position])
+        for slot in range(np.uint64(indices.shape[1])):
+            if indices[i, slot] >= 0:
+                columns[edge + slot] = rank[np.uint32(indices[i, slot])]
+                weights[edge + slot] = abs(p[i, slot]) * np.float32(0.5)
 
 
 @kernel
-def _write_incoming(
-    start: int, stop: int, reverse: Any, starts: Any, own: Any, cursors: Any, columns: Any, weights: Any
+def _mirror_one_way(
+    p: Any, order: Any, starts: Any, cursors: Any, columns: Any, weights: Any, slots: Any
 ) -> None:
-    """Mirror the one-way edges that point into the rows `start:stop`."""
-    for i in range(len(reverse)):
-        for slot in range(own[i]):
-            j = columns[starts[i] + slot]
-            if (reverse[i, slot] < 0) & (start <= j) & (j < stop):
-                columns[cursors[j]], weights[cursors[j]] = i, weights[starts[i] + slot]
-                cursors[j] += 1
+    for position in range(len(order)):
+        i, count = order[position], 0
+        for slot in range(p.shape[1]):
+            slots[count] = slot
+            count += p[i, slot] > 0
+        for candidate in range(count):
+            edge = np.uint64(starts[position] + slots[candidate])
+            j = np.uint32(columns[edge])
+            columns[np.uint64(cursors[j])], weights[np.uint64(cursors[j])] = position, weights[edge]
+            cursors[j] += 1
 
 
 def _symmetrize_kernel(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph:
     n, k = indices.shape
-    if 4 * k > n or k >= 2**15:
+    if 4 * k > n:
         return _symmetrize_dense(indices, p, order)
     order = torch.arange(n, device="cpu") if order is None else order
-    neighbors, rows, rank = (
-        as_array(indices.int()),
-        as_array(order),
-        as_array(inverse_permutation(order).int()),
-    )
-    reverse = np.empty((n, k), np.int16)
-    parallel_for(n, k * k / 8, _find_reverse, neighbors, rows, reverse)
+    rows, rank = as_array(order), as_array(inverse_permutation(order).int())
+    given = as_array(indices.int()), as_array(p)
+    parallel_for(n, k * k / 8, lambda *part: _merge_mutual(*part, *given, rows, np.empty(k + 1, np.int32)))
     own, incoming = np.zeros((2, n), np.int32)
-    _count_edges(neighbors, rows, reverse, own, incoming)
-    own = own[rows]
-    starts = starts_from(torch.from_numpy(own + incoming[rows])).numpy()
+    _count_edges(*given, own, incoming)
+    starts = starts_from(torch.from_numpy((own + incoming)[rows])).numpy()
     edges = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    parallel_for(n, 3 * k, _write_own, neighbors, as_array(p), rows, rank, reverse, starts, *edges)
-    _write_incoming(0, n, reverse, starts, own, starts[:-1] + own, *edges)
+    parallel_for(n, 2 * k, _write_edges, *given, rows, rank, starts, *edges)
+    _mirror_one_way(given[1], rows, starts, starts[:-1] + own[rows], *edges, np.empty(k + 1, np.int32))
     return Graph(torch.from_numpy(starts), *map(torch.from_numpy, edges))
 
 
@@ -114,7 +124,7 @@ def _symmetrize_dense(indices: Tensor, p: Tensor, order: Tensor | None) -> Graph
 def symmetrize(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph:
     """The graph of (p(j|i) + p(i|j)) / 2, which is n times the joint P. Its row `r` is row `order[r]`.
 
-    Missing neighbours, marked -1, must come last in their row.
+    Missing neighbours, marked -1, must come last in their row. To save memory, `p` may be overwritten.
     """
     n, k = indices.shape
     rank = torch.arange(n, device=p.device) if order is None else inverse_permutation(order)

@@ -71,7 +71,12 @@ class PairwiseIndex:
         if metric == "mahalanobis" and "VI" not in params:
             params["VI"] = np.linalg.pinv(np.atleast_2d(np.cov(dense(features).T)), hermitian=True)
         index = cls(metric, params, features.astype(np.float64), n, device, exact)
-        sample = index._distances(features[sample_rows(n, 3)])
+        try:
+            sample = index._distances(features[sample_rows(n, 3)])
+        except TypeError as error:
+            if callable(metric):
+                raise
+            raise ValueError(f"metric={metric!r} does not take metric_params={params!r}.") from error
         if (sample > 0).any():
             index.unit = unit_for(np.quantile(sample[sample > 0], 0.5, method="lower"))
         return index

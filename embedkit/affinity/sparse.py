@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from embedkit.core.kernels import kernel
-from embedkit.core.preprocess import robust_frame, unit_for
+from embedkit.core.preprocess import centred, robust_frame, unit_for
 
 SPARSE_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation")
 _ROUNDING = 1e-14
@@ -17,8 +17,11 @@ class SparseRows:
 
     def __init__(self, reference: scipy.sparse.csr_array, metric: str) -> None:
         self.metric = metric
-        self.unit = unit_for(robust_frame(reference)[1])
-        scaled = reference / self.unit
+        self.angular = metric in ("cosine", "correlation")
+        centre, reach = robust_frame(reference)
+        self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
+        self.centre = centre * (not self.angular)  # a product loses the digits that a common offset takes
+        scaled = centred(reference, self.centre) / self.unit
         self.by_column = scaled.tocsc()
         self.means, self.norms = self._moments(scaled)
 
@@ -36,14 +39,13 @@ class SparseRows:
         return means, np.where(norms > _ROUNDING * squares, norms, 0)
 
     def distances(self, queries: scipy.sparse.csr_array) -> np.ndarray:
-        queries = queries / self.unit
+        queries = centred(queries, self.centre) / self.unit
         block = np.zeros((queries.shape[0], len(self.norms)))
         parts = [part for m in (queries, self.by_column) for part in (m.indptr, m.indices, m.data)]
-        angular = self.metric in ("cosine", "correlation")
-        _fill_distances(*parts, *self._moments(queries), self.means, self.norms, angular, block)
+        _fill_distances(*parts, *self._moments(queries), self.means, self.norms, self.angular, block)
         if self.metric == "euclidean":
             np.sqrt(block, out=block)
-        if not angular and self.unit != 1:
+        if not self.angular and self.unit != 1:
             block *= self.unit ** (1 if self.metric == "euclidean" else 2)
         return block
 

@@ -58,8 +58,7 @@ class InputSpace:
             self.factor = 1 / np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))
         else:
             self.factor = np.full(self.n_features, 1 / unit_for(deviation.max()))
-        sparse = scipy.sparse.issparse(values)
-        self.shift = None if sparse else mean  # centring would fill a sparse matrix
+        self.shift = mean * _mostly_filled(values) if scipy.sparse.issparse(values) else mean
         if pca and pca < self.n_features:
             self.axes = principal_axes(self.apply(values), pca)
             self.shift = mean
@@ -77,14 +76,13 @@ class InputSpace:
 
     def apply(self, values: Matrix) -> Matrix:
         """The features of checked rows: float32, or the rows themselves when there is no preprocessing."""
-        if self.factor is None:
+        shift, factor = self.shift, self.factor
+        if shift is None or factor is None:
             return values
-        if scipy.sparse.issparse(values) and self.shift is None:
-            return scipy.sparse.csr_array(values.multiply(self.factor), dtype=np.float32)
+        if scipy.sparse.issparse(values) and self.axes is None:
+            return scipy.sparse.csr_array(centred(values, shift).multiply(factor), dtype=np.float32)
         width = self.n_features if self.axes is None else self.axes.shape[1]
         features = np.empty((values.shape[0], width), np.float32)
-        shift = np.zeros(self.n_features) if self.shift is None else self.shift
-        factor = self.factor
 
         # float64 throughout, so that a row rounds to the same features alone and in a batch.
         def fill(rows: slice) -> None:
@@ -108,6 +106,19 @@ def dense(values: Matrix) -> np.ndarray:
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
+def centred(values: Matrix, centre: np.ndarray) -> Matrix:
+    """`values - centre` in float64. A sparse matrix only fills in the columns where `centre` is not zero."""
+    if not scipy.sparse.issparse(values):
+        return values - centre
+    ones = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
+    return values - ones @ scipy.sparse.csr_array(centre[None])
+
+
+def _mostly_filled(values: scipy.sparse.csr_array) -> np.ndarray:
+    """The columns that can be centred without making the matrix much larger."""
+    return 2 * np.bincount(values.indices, minlength=values.shape[1]) > values.shape[0]
+
+
 def bounded(values: np.ndarray) -> np.ndarray:
     """Pull in, in place, values so far out that their squared distances would overflow."""
     return np.maximum(np.minimum(values, _LARGEST_FEATURE, out=values), -_LARGEST_FEATURE, out=values)
@@ -126,12 +137,11 @@ def sample_rows(n: int, size: int) -> np.ndarray:
 
 
 def robust_frame(values: Matrix) -> tuple[np.ndarray, float]:
-    """The column medians (zeros if sparse) and a usual row's largest deviation from them, from a sample."""
+    """The column medians and a usual row's largest deviation from them, from a sample."""
     sample = values[sample_rows(values.shape[0], 512)]
-    if scipy.sparse.issparse(values):
-        centre = np.zeros(values.shape[1])
-    else:
-        centre = np.quantile(sample, 0.5, axis=0, method="lower").astype(np.float64)
+    centre = np.zeros(values.shape[1])
+    columns = _mostly_filled(sample) if scipy.sparse.issparse(values) else slice(None)
+    centre[columns] = np.quantile(dense(sample[:, columns]), 0.5, axis=0, method="lower")
     reach = _reach(sample, centre)
     if not reach.any():
         reach = _reach(values, centre)
@@ -140,7 +150,7 @@ def robust_frame(values: Matrix) -> tuple[np.ndarray, float]:
 
 def _reach(values: Matrix, centre: np.ndarray) -> np.ndarray:
     if scipy.sparse.issparse(values):
-        return np.asarray(abs(values).max(axis=1).toarray().ravel(), dtype=np.float64)
+        return np.asarray(abs(centred(values, centre)).max(axis=1).toarray().ravel(), dtype=np.float64)
     blocks = slices(len(values), _BLOCK_ELEMENTS // values.shape[1])
     return np.concatenate(parallel_map(lambda rows: np.abs(values[rows] - centre).max(axis=1), blocks))
 
@@ -163,8 +173,11 @@ def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
         blocks = slices(n, _BLOCK_ELEMENTS // values.shape[1])
         mean = sum(parallel_map(lambda rows: values[rows].sum(axis=0, dtype=np.float64), blocks)) / n
         variance = sum(parallel_map(lambda rows: np.square(values[rows] - mean).sum(axis=0), blocks)) / n
-    varies = dense(values.max(axis=0)).ravel() > dense(values.min(axis=0)).ravel()
-    return mean, np.sqrt(variance) * varies
+    return mean, np.sqrt(variance) * _varies(values)
+
+
+def _varies(values: Matrix) -> np.ndarray:
+    return dense(values.max(axis=0)).ravel() > dense(values.min(axis=0)).ravel()
 
 
 def principal_axes(values: Matrix, count: int) -> np.ndarray:
@@ -172,9 +185,10 @@ def principal_axes(values: Matrix, count: int) -> np.ndarray:
     from sklearn.decomposition import PCA
 
     axes = np.zeros((values.shape[1], count))
-    if scipy.sparse.issparse(values) and min(values.shape) <= count:
-        values = values.toarray()  # no larger than the features or the axes
-    if abs(values.max(axis=0) - values.min(axis=0)).max() > 0:
-        found = min(count, *values.shape)
-        axes[:, :found] = PCA(found, random_state=0).fit(values).components_.T
+    varies = _varies(values)
+    values = values if varies.all() else values[:, varies]
+    if min(values.shape) <= count:
+        values = dense(values)  # no larger than the features or the axes
+    if found := min(count, *values.shape):
+        axes[varies, :found] = PCA(found, random_state=0).fit(values).components_.T
     return axes

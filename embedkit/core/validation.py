@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from torch import Tensor
 
 Matrix = Any
@@ -148,8 +148,8 @@ def check_seed(random_state: Any) -> int:
     """An integer seed. None means 0, so that defaults repeat and no global generator is touched."""
     if random_state is None:
         return 0
-    if isinstance(random_state, Integral):
-        return check_integer("random_state", random_state, low=0)
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
-    return int(check_random_state(random_state).randint(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return check_integer("random_state", random_state, low=0)

@@ -39,13 +39,15 @@ def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
     chosen = torch.as_tensor(np.random.default_rng(seed).random(n) < 1 / _GROUP_SIZE, device=device)
     leader = rows.where(chosen, -1)
     for _ in range(2):
-        led = leader >= 0
-        waiting = (~led).repeat_interleave(graph.starts.diff(), output_size=len(graph.columns))
-        edges = (waiting & led.index_select(0, graph.columns)).nonzero()[:, 0]
-        # A weight's bits order as the weight does, and carry the leader along below them.
-        offers = graph.weights[edges].view(torch.int32).long() << 32 | leader[graph.columns[edges]]
-        owners = torch.searchsorted(graph.starts, edges, right=True) - 1
-        best = torch.full_like(leader, -1).scatter_reduce_(0, owners, offers, "amax")
+        led, best = leader >= 0, torch.full_like(leader, -1)
+        for part, block in graph.blocks:
+            edges = led.index_select(0, block.columns)
+            edges &= (~led[part]).repeat_interleave(block.starts.diff(), output_size=len(edges))
+            edges = edges.nonzero()[:, 0]
+            # A weight's bits order as the weight does, and carry the leader along below them.
+            offers = block.weights[edges].view(torch.int32).long() << 32 | leader[block.columns[edges]]
+            owners = torch.searchsorted(block.starts, edges, right=True) - 1
+            best[part].scatter_reduce_(0, owners, offers, "amax")
         leader = leader.where(best < 0, best & 0xFFFFFFFF)
     leader = leader.where(leader >= 0, rows)
     leads = leader == rows

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from embedkit.core.graph import Graph
-from embedkit.core.preprocess import principal_axes, robust_frame, sample_rows, typical_rows, unit_for
+from embedkit.core.preprocess import (
+    centred,
+    principal_axes,
+    robust_frame,
+    sample_rows,
+    typical_rows,
+    unit_for,
+)
 from embedkit.core.validation import Matrix
 
 _PCA_ELEMENTS = 500_000
@@ -24,8 +31,7 @@ def pca_layout(features: Matrix, n_components: int, seed: int) -> Tensor:
     sample = features[sample_rows(n, max(2000, _PCA_ELEMENTS // d))]
     centre, reach = robust_frame(sample)
     sample = sample[typical_rows(sample)]
-    centred = sample if scipy.sparse.issparse(sample) else sample - centre
-    axes = principal_axes(centred.astype(np.float64) / unit_for(reach), n_components) / unit_for(reach)
+    axes = principal_axes(centred(sample, centre) / unit_for(reach), n_components) / unit_for(reach)
     scores = np.concatenate([features[start : start + 4096] @ axes for start in range(0, n, 4096)])
     return _standardized(scores, sample @ axes, seed)
 

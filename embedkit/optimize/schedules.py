@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from embedkit.core.codec import storable
 import numpy as np
 
+from embedkit.core.codec import storable
 from embedkit.core.validation import check_choice, check_integer, check_number
 
 COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph first
 _THIN_ROWS = 4096
 _FEW_ROWS = 1000  # so few that care costs nothing
-_FRAGILE = 0.9  # reciprocity of P
+_FRAGILE = 0.9  # reciprocity of P; a user's own graph counts as 1
 _CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
 _MAX_STEP = 5.0
 _NAMES = ("auto", "fast", "classic")
@@ -64,12 +64,12 @@ def fast_schedule(
     A start that is `arranged` already needs fewer exaggerated steps. Short steps keep points from being flung.
     """
     early = max(early_exaggeration, exaggeration)
-    heat = float(
-        np.interp(np.log10(n_rows), [3, 4, 4.8], [0.97, 0.98, 0.99])
-    )  # larger maps have farther to go
+    # Larger maps have farther to go.
+    heat = float(np.interp(np.log10(n_rows), [3, 4, 4.8], [0.97, 0.98, 0.99]))
+    hot_steps = round(float(np.interp(np.log10(n_rows), [5, 6], [65, 100])))
     return [
         Phase(60 if arranged else 110, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
-        Phase(65, exaggeration, heat, max_step=max(1.0, n_rows**0.5 / 120)),
+        Phase(hot_steps, exaggeration, heat, max_step=min(3.0, max(1.0, n_rows**0.5 / 120))),
         Phase(25, exaggeration, 0.8, max_step=2.5),
     ]
 
@@ -80,7 +80,7 @@ def gentle_schedule(n_rows: int, early_exaggeration: float, exaggeration: float)
     A harder squeeze irons out the start's folds, and then the map grows in short steps.
     """
     early = max(early_exaggeration, exaggeration)
-    size = max(1.0, (n_rows / 3000) ** 0.5)
+    size = min(6.0, max(1.0, (n_rows / 3000) ** 0.5))
     return [
         Phase(150, max(early, min(early**2, 100)), 0.96, final_exaggeration=early, max_step=0.1 * size),
         Phase(120, early, 0.95, final_exaggeration=exaggeration, max_step=0.3 * size),

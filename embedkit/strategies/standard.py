@@ -9,7 +9,7 @@ from torch import Tensor
 from embedkit.affinity import Affinities, Perplexity
 from embedkit.affinity.index import DenseIndex
 from embedkit.affinity.pairwise import PairwiseIndex
-from embedkit.core.device import DeviceLike, computing
+from embedkit.core.device import DeviceLike, computing, require_memory
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.preprocess import dense
 from embedkit.core.progress import Callback, reporting
@@ -37,6 +37,8 @@ from embedkit.optimize.coarse import arranged
 from embedkit.optimize.schedules import Plan, automatic_learning_rate
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import Atlas, AtlasEstimator
+
+_BYTES_PER_COORDINATE = 40  # position, velocity, gain, forces and their temporaries
 
 
 class TSNE(AtlasEstimator):
@@ -143,13 +145,12 @@ class TSNE(AtlasEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
             affinities = X if isinstance(X, Affinities) else self._affinities(X)
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
+            job = f"A map of {n:,} rows in {n_components:,} dimensions"
+            require_memory(_BYTES_PER_COORDINATE * n * n_components, rank.device, job, "Lower n_components.")
             phases, start_size, thin, arrange = self._plan(n, affinities.reciprocity)
             start = self._start(affinities, rank, start_size, seed).to(rank.device)[affinities.order]
-            graph = affinities.graph
-            if (
-                thin and affinities.index and self.method != "exact"
-            ):  # a user's graph may have only weak edges
-                graph = thinned(graph, seed)
+            thin = thin and self.method != "exact"
+            graph = thinned(affinities.graph, seed) if thin else affinities.graph
             if arrange:
                 start = arranged(graph, start, repulsion, phases[0].exaggeration, seed)
             objective = Divergence(affinities.graph, repulsion, pulling=graph)

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances
+
+from embedkit.affinity import build_index, pairwise
+from embedkit.affinity.cells import EXACT_ROWS
+from embedkit.core.device import computing
+from embedkit.core.kernels import tensors_only
+
+LARGE = EXACT_ROWS + 1500
+
+
+def nearest(distances, k, skip=None):
+    distances = distances.copy()
+    if skip is not None:
+        distances[np.arange(len(skip)), skip] = np.inf
+    return np.sort(distances, axis=1)[:, :k]
+
+
+def recall(X, found, metric="euclidean"):
+    rows = np.arange(0, X.shape[0], 9)
+    distances = pairwise_distances(X[rows].astype(np.float64), X.astype(np.float64), metric)
+    limit = nearest(distances, found.indices.shape[1], rows)[:, -1:]
+    return (np.take_along_axis(distances, found.indices.numpy()[rows], 1) <= limit * (1 + 1e-6) + 1e-6).mean()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_small_inputs_are_searched_exactly(seed):
+    rng = np.random.default_rng(seed)
+    n, d = rng.integers(2, 700), rng.integers(1, 40)
+    k = int(rng.integers(1, n))
+    X = rng.normal(size=(n, d)).round(seed % 3)  # rounding makes ties
+    found = build_index(X).own_neighbors(k)
+    distances = cdist(X, X)
+    np.testing.assert_allclose(found.distances, nearest(distances, k, np.arange(n)), rtol=1e-5)
+    np.testing.assert_allclose(
+        np.take_along_axis(distances, found.indices.numpy(), 1), found.distances, rtol=1e-5
+    )
+    assert all(len(set(row) - {i}) == k for i, row in enumerate(found.indices.tolist()))
+
+
+@pytest.mark.filterwarnings("ignore:Data was converted to boolean")
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("metric", sorted(set(pairwise.METRICS) - {"precomputed", "matching"}))
+def test_every_metric_agrees_with_scikit_learn(metric, sparse):
+    rng = np.random.default_rng(0)
+    X = rng.random((70, 2)) if metric == "haversine" else rng.random((70, 24)) * (rng.random((70, 24)) < 0.6)
+    reference, new = X[:60], X[60:]
+    params = {
+        "seuclidean": {"V": reference.var(0, ddof=1)},
+        "mahalanobis": {"VI": np.linalg.inv(np.cov(reference.T))},
+    }
+    form = scipy.sparse.csr_array if sparse else np.asarray
+    index = build_index(form(reference), metric)
+    truth = pairwise_distances(X, reference, metric, **params.get(metric, {}))
+    np.testing.assert_allclose(
+        index.own_neighbors(5).distances, nearest(truth[:60], 5, np.arange(60)), atol=2e-6, rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        index.query(form(new), 5).distances, nearest(truth[60:], 5), atol=2e-6, rtol=1e-5
+    )
+
+
+def test_callables_and_metric_params():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    truth = nearest(cdist(X, X, "minkowski", p=3), 4, np.arange(40))
+    for metric in ("minkowski", lambda a, b, p: (abs(a - b) ** p).sum() ** (1 / p)):
+        np.testing.assert_allclose(
+            build_index(X, metric, {"p": 3}).own_neighbors(4).distances, truth, rtol=1e-5
+        )
+
+
+SHAPES = {
+    "noise": lambda rng: rng.normal(size=(LARGE, 60)),
+    "sheet": lambda rng: rng.random((LARGE, 2)),
+    "heavy tails": lambda rng: rng.standard_cauchy((LARGE, 8)),
+    "bits": lambda rng: rng.integers(2, size=(LARGE, 14)).astype(float),
+    "small clusters": lambda rng: (
+        np.repeat(rng.normal(size=(LARGE // 8, 20)), 8, 0) + rng.normal(0, 0.01, (LARGE // 8 * 8, 20))
+    ),
+}
+
+
+@pytest.mark.parametrize("k", [3, 90])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_approximate_search_reaches_its_recall(shape, k):
+    X = SHAPES[shape](np.random.default_rng(0))
+    with computing():
+        assert recall(X, build_index(X).own_neighbors(k)) >= 0.95
+
+
+def test_centres_are_searched_approximately_too(monkeypatch):
+    monkeypatch.setattr("embedkit.affinity.cells.EXACT_ROWS", 100)
+    monkeypatch.setattr("embedkit.affinity.cells._CELL_SIZE", 12)
+    monkeypatch.setattr("embedkit.affinity.cells._PROBE_ELEMENTS", 9000)
+    X = np.random.default_rng(0).normal(size=(5000, 4))
+    index = build_index(X)
+    assert index.search.centres.centres is not None
+    assert recall(X, index.own_neighbors(15)) >= 0.95
+
+
+def test_a_query_does_not_depend_on_its_batch():
+    X = np.random.default_rng(0).normal(size=(LARGE, 6)).round(1)
+    index = build_index(X)
+    together = index.query(X[:300] + 0.05, 20)
+    for row in (0, 7, 299):
+        alone = index.query(X[row : row + 1] + 0.05, 20)
+        assert all(torch.equal(one[0], many[row]) for one, many in zip(alone, together, strict=True))
+
+
+@pytest.mark.parametrize("n", [300, LARGE])
+def test_tensor_search_agrees_with_the_kernel(n):
+    X = np.random.default_rng(0).normal(size=(n, 5))
+    X[:100] += 1e4  # far from the centre, where a matrix product loses small distances
+    index = build_index(X)
+    expected = index.own_neighbors(12)
+    with tensors_only():
+        found = index.own_neighbors(12)
+    torch.testing.assert_close(found.distances, expected.distances)
+    assert (found.indices == expected.indices).float().mean() > 0.999
+
+
+def test_pynndescent_serves_large_inputs_of_other_metrics(monkeypatch):
+    monkeypatch.setattr(pairwise, "_MOST_EXACT_WORK", 0)
+    X = np.random.default_rng(0).normal(size=(1500, 6)) * 1e12
+    X[:40] = X[0]
+    index = build_index(X, "manhattan")
+    with computing():
+        found = pairwise.graph_neighbors(index, 20)
+    assert recall(X, found, "manhattan") >= 0.95
+    assert (found.indices != torch.arange(1500)[:, None]).all()
+    assert (found.indices >= 0).all()
+    np.testing.assert_allclose(
+        found.distances[50:60] * index.unit, nearest(cdist(X[50:60], X, "cityblock"), 21)[:, 1:], rtol=0.05
+    )
