@@ -205,7 +205,7 @@ class ParametricTSNE(Saveable, MapEstimator):
             errors = {n_read + row: fault for row, fault in faults.items()}
             if errors and not flag:
                 row, fault = next(iter(errors.items()))
-                raise ValueError(f"Row {row} of the stream, counting from 0, cannot be used: {fault}.")
+                raise ValueError(f"Row {row} of the stream, counting from 0, cannot be used: {fault}")
             n_read += values.shape[0]
             bad = np.zeros(values.shape[0], bool)
             bad[list(faults)] = True

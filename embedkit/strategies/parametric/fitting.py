@@ -27,8 +27,9 @@ from embedkit.strategies.parametric.settings import Settings
 from embedkit.strategies.parametric.summary import Summary, held_out_count
 from embedkit.strategies.parametric.training import Monitor, Stage, draw_neighbors
 
-N_VOTERS = 15
+_VOTERS = 15
 _EXAGGERATION = 12.0
+_SMOOTH_BLUR = 2.0  # an MLP learns the training rows by heart sooner than prototypes do
 _MOST_ROWS_FOR_FRAME = 10_000
 
 
@@ -111,7 +112,7 @@ def train(
     monitor.n_epochs = imitation.n_epochs * (targets is not None) + descent.n_epochs * (not keep_frame)
 
     if targets is not None:
-        neighbors = draw_neighbors(affinities.graph, N_VOTERS, generator, power=2)
+        neighbors = draw_neighbors(affinities.graph, _VOTERS, generator, power=2)
         _imitate(network, inputs, targets[order], neighbors, settings, imitation)
     elif isinstance(network, Rescaled):
         network.size.fill_(n**0.25)
@@ -132,4 +133,4 @@ def _imitate(
     else:
         network.centre = targets.mean(dim=0)
         network.size = (targets - network.centre).square().mean().sqrt().clamp(min=1e-30)
-        regress(network, inputs, targets, neighbors, stage)
+        regress(network, inputs, targets, neighbors, stage, _SMOOTH_BLUR)

@@ -1,8 +1,7 @@
 """Training any network: on a map's coordinates, or on the KL divergence itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +24,9 @@ def _trainable(network: nn.Module) -> list[tuple[list[Tensor], float]]:
     return [([parameter for parameter in network.parameters() if parameter.requires_grad], 1.0)]
 
 
-def regress(network: Rescaled, inputs: Tensor, targets: Tensor, neighbors: Tensor, stage: Stage) -> None:
+def regress(
+    network: Rescaled, inputs: Tensor, targets: Tensor, neighbors: Tensor, stage: Stage, blur: float = 1.0
+) -> None:
     """Imitate coordinates under a robust loss: a row that cannot be fitted should not drag others along."""
     n = len(inputs)
     optimizer = Adam(_trainable(network), stage.rate, stage.n_epochs * stage.n_batches(n))
@@ -41,7 +42,7 @@ def regress(network: Rescaled, inputs: Tensor, targets: Tensor, neighbors: Tenso
         loss = inputs.new_zeros(())
         network.train()
         for rows in stage.batches(n):
-            shards = stage.shards(blurred(inputs, rows, neighbors, stage.generator))
+            shards = stage.shards(blurred(inputs, rows, neighbors, stage.generator, blur))
             optimizer.descend(network.body, shards, partial(slope, targets[rows], loss))
         network.eval()
         stage.monitor.record("imitate", loss / n)
@@ -101,7 +102,7 @@ def _on_weights(
         return float(exaggeration ** max(0.0, 1 - optimizer.progress / _EXAGGERATED_SHARE))
 
     def on_all_rows() -> None:
-        shards: Sequence[Any] = stage.shards(inputs)
+        shards = stage.shards(inputs)
         optimizer.descend(network, shards, lambda points: divergence.slope(points, pull()).gradient)
 
     def on_edges() -> None:

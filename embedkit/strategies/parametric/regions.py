@@ -130,7 +130,7 @@ def fit_offsets(network: RegionNetwork, lesson: Lesson, generator: torch.Generat
         own = torch.arange(n_fixed + part.start, n_fixed + part.stop, device=codes.device)[:, None]
         size = counts[own].clamp(min=1)
         rows = members[(starts[own] + slots % size).clamp(max=len(members) - 1)]
-        # Spare slots go to the members' neighbours. Slopes learnt from a few rows alone leave new rows in a heap.
+        # Spare slots go to the members' neighbours. Slopes from a few rows leave new rows in a heap.
         is_member = slots < counts[own]
         rows = rows.where(is_member, neighbors[rows, (slots // size * 7 + rows) % neighbors.shape[1]])
         offsets = (targets[rows] - regions.centres[own]) / regions.reaches[own, None]

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from embedkit.core.preprocess import InputSpace, dense
-from embedkit.core.validation import Matrix
+from embedkit.core.validation import Matrix, select_columns
 
 _LEAST_DRIFT = 0.05
 _TAIL = 0.1
@@ -76,9 +76,11 @@ def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
         values, errors = _read_rows(item, space)
     else:
         values, errors = _read_table(item, space)
-    if np.isfinite(values.data if scipy.sparse.issparse(values) else values).all():
+    sparse = scipy.sparse.issparse(values)
+    finite = np.isfinite(values.data if sparse else values)
+    if finite.all():
         return values, errors
-    for row in np.flatnonzero(~np.isfinite(values @ np.zeros(space.n_features))).tolist():
+    for row in np.unique(values.tocoo().row[~finite] if sparse else np.nonzero(~finite)[0]).tolist():
         cells = dense(values[row : row + 1])[0]
         column = int(np.isfinite(cells).argmin())
         name = repr(space.columns[column]) if space.columns else column
@@ -92,13 +94,20 @@ def _read_table(table: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
         return space.check(table, finite=False), {}
     except (ValueError, TypeError) as error:
         n = table.shape[0]
-        if n <= 1 or scipy.sparse.issparse(table):
+        rows = getattr(table, "iloc", table)
+        if n <= 1 or scipy.sparse.issparse(table) or _has_wrong_columns(table, space):
             return np.zeros((n, space.n_features)), dict.fromkeys(range(n), str(error))
         if isinstance(table, np.ndarray):
             return _read_rows(table, space)
-    rows = getattr(table, "iloc", table)
     (first, errors), (second, later) = (_read_table(half, space) for half in (rows[: n // 2], rows[n // 2 :]))
     return np.concatenate([first, second]), errors | {n // 2 + row: why for row, why in later.items()}
+
+
+def _has_wrong_columns(table: Any, space: InputSpace) -> bool:
+    try:
+        return bool(select_columns(table, space.columns).shape[1] != space.n_features)
+    except ValueError:
+        return True
 
 
 def _read_rows(rows: Any, space: InputSpace) -> tuple[np.ndarray, dict[int, str]]:
@@ -123,6 +132,8 @@ def _cells(row: Any, space: InputSpace) -> np.ndarray:
             raise ValueError("its columns cannot be matched by name: fit the model on a data frame")
     if hasattr(row, "detach"):
         row = row.detach().cpu().double().numpy()
+    elif np.ma.isMaskedArray(row):
+        row = row.astype(np.float64).filled(np.nan)
     if np.iscomplexobj(row):
         raise ValueError("it holds complex numbers")
     cells = np.asarray(dense(row), np.float64)

@@ -143,11 +143,13 @@ def draw_neighbors(graph: Graph, count: int, generator: torch.Generator, power: 
     return drawn
 
 
-def blurred(inputs: Tensor, rows: Tensor, neighbors: Tensor, generator: torch.Generator) -> Tensor:
+def blurred(
+    inputs: Tensor, rows: Tensor, neighbors: Tensor, generator: torch.Generator, blur: float = 1.0
+) -> Tensor:
     """Rows moved a little towards a neighbour, and by noise: new rows will not be exact copies."""
     own = inputs[rows]
     picks = torch.randint(neighbors.shape[1], rows.shape, generator=generator, device=rows.device)
-    step = inputs[neighbors[rows, picks]] - own
+    step = blur * (inputs[neighbors[rows, picks]] - own)
     noise = torch.empty_like(own).normal_(0, 0.25 / own.shape[1] ** 0.5, generator=generator)
     share = own.new_empty((len(rows), 1)).uniform_(0, 0.2, generator=generator)
     return own + share * step + noise * step.norm(dim=1, keepdim=True)
