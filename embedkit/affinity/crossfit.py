@@ -4,16 +4,16 @@ Such rows lie farther apart in the components than new rows ever do, so a scale 
 nothing novel. Rows that took no part in finding the components score as new rows will.
 """
 
-from dataclasses import replace
 from math import ceil
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 
 from embedkit.affinity.index import build_index
 from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
-from embedkit.core.preprocess import InputSpace, dense, sample_rows
+from embedkit.core.preprocess import InputSpace, sample_rows
 from embedkit.core.validation import Matrix
 
 _FOLDS = 10
@@ -46,11 +46,15 @@ def cross_fitted_novelty(
 
 def _leverage(values: Matrix, space: InputSpace) -> float:
     """The share of a row's weakest component that is due to its own pull on that component's axis."""
-    assert space.axes is not None
+    assert space.axes is not None and space.shift is not None and space.factor is not None
     sample = values[sample_rows(values.shape[0], 256)]
-    centred = dense(replace(space, axes=None).apply(sample)).astype(np.float64)
-    components = centred @ space.axes
-    residual = np.median(np.square(centred).sum(axis=1) - np.square(components).sum(axis=1))
+    if scipy.sparse.issparse(sample):
+        scaled, offset = sample.multiply(space.factor).tocsr(), space.shift * space.factor
+        lengths = scaled.power(2).sum(axis=1) - 2 * (scaled @ offset) + offset @ offset
+    else:
+        lengths = np.square((sample - space.shift) * space.factor).sum(axis=1)
+    components = space.apply(sample).astype(np.float64)
+    residual = np.median(lengths - np.square(components).sum(axis=1))
     variances = np.square(components).mean(axis=0)
     if space.axes.shape[1] >= values.shape[0] // 2:
         return 1.0  # the components all but reproduce their own rows
