@@ -11,7 +11,6 @@ def require(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         # The command names the clone: on PyPI, `embedkit` is an unrelated package.
         raise ImportError(
-            f"{error.name or module} is not installed. "
-            f'In a clone of embedkit, run: pip install ".[{extra}]"',
+            f'{error.name or module} is not installed. In a clone of embedkit, run: pip install ".[{extra}]"',
             name=error.name,
         ) from error

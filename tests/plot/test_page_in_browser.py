@@ -137,7 +137,9 @@ def test_a_3d_map_rotates_and_keeps_its_camera_between_frames(open_page):
     before = np.ptp(where(pixels_of(panel), BLUE)[:, 0])
     point_at(tab, panel, (300, 100))
     tab.mouse.down()
-    point_at(tab, panel, (400, 100))
+    for x in (320, 360, 400):  # at a hand's pace: Plotly's camera follows the pointer with a lag
+        point_at(tab, panel, (x, 100))
+        tab.wait_for_timeout(150)
     tab.mouse.up()
     turned = np.ptp(where(pixels_of(panel), BLUE)[:, 0])
     assert turned < 0.8 * before
