@@ -58,7 +58,7 @@ def compare(
         layer = reference.uns.get("pca", {}).get("params", {}).get("layer")
         # The components are found again, so that they suit the shared genes and novelty is calibrated.
         loadings = np.asarray(reference.varm["PCs"])[:, : recorded.get("n_pcs")]
-        used = loadings.any(axis=1)
+        used = np.count_nonzero(loadings, axis=1) > 0
         settings.setdefault("pca", loadings.shape[1])
     else:
         layer = layer or recorded.get("layer")
