@@ -60,7 +60,8 @@ class CellSearch:
         """The k nearest points to each query, leaving out its row in `skip`."""
         width = self._width(k)
         found = self._search(queries, k, skip, width)
-        if width and len(short := (found.indices[:, -1] < 0).nonzero()[:, 0]):
+        if width and found.indices.numel() and int(found.indices.min()) < 0:
+            short = (found.indices[:, -1] < 0).nonzero()[:, 0]
             repair = self._search(queries[short], k, None if skip is None else skip[short], 0)
             found.indices[short], found.distances[short] = repair
         return found

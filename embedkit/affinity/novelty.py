@@ -20,9 +20,8 @@ def isolation(distances: torch.Tensor) -> torch.Tensor:
     The plain distance mistakes thinly populated regions for new ones, and the full ratio cannot tell how far
     out a row is. The root does well on both counts.
     """
-    present = distances.nan_to_num(posinf=0)
-    nearest = present[:, :3].sum(dim=1) / (distances[:, :3] < torch.inf).sum(dim=1)
-    return (nearest / present.amax(dim=1).sqrt_()).nan_to_num_(0)
+    last = distances.nan_to_num(posinf=0).amax(dim=1)  # a missing neighbour is infinitely far
+    return distances[:, :3].minimum(last[:, None]).mean(dim=1).div_(last.sqrt_()).nan_to_num_(0)
 
 
 @storable("novelty_scale")

@@ -60,7 +60,7 @@ def test_version_1_loads():
         {"scale": True, "pca": 10, "n_components": 3, "dof": 0.5},
         {"metric": "minkowski", "metric_params": {"p": np.inf}, "perplexity": (5, 10)},
         {"metric": "seuclidean", "schedule": [Phase(30, 4.0), Phase(30)], "random_state": np.int64(3)},
-        {"metric": "cosine", "init": np.random.default_rng(0).normal(size=(200, 2))},
+        {"metric": "cosine", "init": pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)))},
     ],
     ids=lambda settings: ",".join(settings),
 )

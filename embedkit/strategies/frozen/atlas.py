@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from embedkit.affinity import (
@@ -110,6 +111,10 @@ class Atlas:
         self._frame  # noqa: B018
         return self
 
+    @property
+    def is_complete(self) -> bool:
+        return self.novelty is not None and "_frame" in vars(self)
+
     def _forget_distances(self) -> None:
         # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
         if isinstance(self.index, PairwiseIndex) and self.index.metric == "precomputed":
@@ -158,7 +163,12 @@ class Atlas:
         anchor_weights: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
-        m, width = values.shape[0], max(self._k, values.shape[1])
+        (m, width), index = values.shape, self.index
+        if not isinstance(index, PairwiseIndex):
+            width = index.points.shape[1]
+        elif issparse(values) or index.metric == "precomputed":
+            width = 0  # the rows are not copied at their full width
+        width = max(self._k, width)
         chunks = slices(m, 4 * chunk_elements(self.embedding.device) // width) or [slice(0, 0)]
         results: dict[str, Tensor] = {}
         for step, rows in enumerate(chunks, start=1):

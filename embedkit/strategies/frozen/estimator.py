@@ -1,6 +1,7 @@
 """`FrozenMap`, and the `transform` and `place` that it shares with `TSNE`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
@@ -46,8 +47,10 @@ class AtlasEstimator(Saveable, MapEstimator):
 
     def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> dict[str, Any]:
         atlas, space = self._fitted()
-        with computing(self.n_jobs):
-            values = space.check(X, owner=type(self).__name__)
+        values = space.check(X, owner=type(self).__name__)
+        # Limiting the thread pools is a tenth of one row's time, and only a matrix product would use them.
+        serial = values.shape[0] == 1 and space.axes is None and atlas.is_complete
+        with nullcontext() if serial else computing(self.n_jobs):
             fields = atlas.collect(values, names, space=space, callback=callback)
         return {name: like_input(field, X) for name, field in fields.items()}
 
