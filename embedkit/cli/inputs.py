@@ -75,7 +75,9 @@ def usual_perplexity(requested: float | None, n_rows: int) -> float:
 def _variance_share(table: Table) -> str:
     from embedkit.core.preprocess import column_moments
 
-    deviations = column_moments(table.features)[1].astype(np.float64)
+    magnitude = max(abs(float(table.features.max())), abs(float(table.features.min())))
+    is_extreme = magnitude > 1e100 or 0 < magnitude < 1e-100  # squares would overflow or vanish
+    deviations = column_moments(table.features / magnitude if is_extreme else table.features)[1]
     if not deviations.any():
         return "All rows are equal."
     largest = int(deviations.argmax())
@@ -102,7 +104,8 @@ class ExistingMap:
         if Path(text).is_file():
             return cls(Path(text), None)
         if Path(file).is_file():
-            return cls(Path(file), columns)
+            is_inside = data.exists() and data.samefile(file) and not _has_keys(data)
+            return cls(None if is_inside else Path(file), columns)
         if re.search(r"\.(csv|tsv|txt|gz|parquet|xlsx|npy|npz|h5ad)$", file or text):
             raise ValueError(f"{file or text}: No such file or directory")
         return cls(data if _has_keys(data) else None, text)

@@ -1,5 +1,6 @@
 """A command's outputs: checked before the work, written after it."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +16,9 @@ from embedkit.io.write import Write, check_table_target, check_targets, table_wr
 @dataclass(frozen=True)
 class Outputs:
     table: Path | None
-    model: Path | None = None
-    picture: Path | None = None
+    model: Path | None
+    picture: Path | None
+    discards_rows: bool
 
     @classmethod
     def checked(
@@ -26,14 +28,17 @@ class Outputs:
         model: Path | None = None,
         picture: Path | None = None,
     ) -> "Outputs":
-        if table is not None and str(table) not in ("-", "/dev/stdout"):
+        discards = str(table) == os.devnull
+        if table is not None and str(table) not in ("-", "/dev/stdout", os.devnull):
             check_table_target(table)
         else:
             table = None
+        # Someone who asks for a model or a picture does not want the rows on their terminal as well.
+        discards |= table is None and bool(model or picture) and sys.stdout.isatty()
         check_targets([table, model, picture], sources)
         if picture is not None:
             plot.check_target(picture)
-        return cls(table, model, picture)
+        return cls(table, model, picture, discards)
 
     def check_rows(self, n_rows: int) -> None:
         if self.table is not None:
@@ -45,8 +50,7 @@ class Outputs:
 
     @contextmanager
     def writer(self) -> Iterator[Write]:
-        # Someone who asks for a model or a picture does not want the rows on their terminal as well.
-        if self.table is None and (self.model or self.picture) and sys.stdout.isatty():
+        if self.discards_rows:
             yield lambda table: None
             return
         with table_writer(self.table) as write:

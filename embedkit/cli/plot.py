@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from embedkit.cli.options import Reading, Time, TimeFormat, Unit
+from embedkit.cli.options import Machine, Reading, Time, TimeFormat, Unit
 
 
 def plot(
@@ -25,7 +25,7 @@ def plot(
         typer.Option(metavar="COLS", help="Columns that a page shows. Default: the first six."),
     ] = None,
     reference: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Coordinates to draw in grey underneath.")
+        Path | None, typer.Option(metavar="TABLE|MODEL", help="A map to draw in grey underneath.")
     ] = None,
     unit: Unit = None,
     time: Time = None,
@@ -42,7 +42,10 @@ def plot(
     source = read_map(table, coordinates, reading, keep=[color, unit, time, *(hover or ())])
     fields: dict[str, Any] = coloured_by(source.labels([color] if color else None))
     if reference is not None:
-        fields["reference"] = read_map(reference, None).table.features
+        is_model = reference.suffix.lower() == ".npz"
+        fields["reference"] = (
+            Machine().load(reference).embedding_ if is_model else read_map(reference, None).table.features
+        )
         if "novelty" in source.table.carried.column_names:
             fields["novelty"] = source.reader.numbers.read([source.column("novelty")])[:, 0]
     if unit:

@@ -38,7 +38,8 @@ def _shapes(view: View) -> Iterator[str]:
     for x, y in reference:
         yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r=".7" fill="#ccc"/>'
     novelty = getattr(view.embedding, "novelty", np.zeros(frames.shape[1]))
-    for row, code in enumerate(np.unique(view.color, return_inverse=True)[1]):
+    codes = view.color if view.color.dtype.kind == "i" else np.unique(view.color, return_inverse=True)[1]
+    for row, code in enumerate(codes):
         colour = f"hsl({code * 137.5 % 360:.0f} 65% 45%)"
         if len(frames) > 1:
             trail = " ".join(f"{x:.1f},{y:.1f}" for x, y in frames[:, row])

@@ -63,6 +63,8 @@ def npz_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
     with zipfile.ZipFile(path) as archive:
         shapes = {}
         for member in archive.namelist():
+            if not member.endswith(".npy"):
+                raise ValueError(f"{member} in it is not an array: is this a model file?")
             with archive.open(member) as file:
                 shapes[member.removesuffix(".npy")] = _header(file)[0]
         if "format" in shapes and "shape" in shapes and "data" in shapes:

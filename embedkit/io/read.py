@@ -104,7 +104,9 @@ class TableReader:
             used = set(features)
             carried = block.cells.select([name for name in block.cells.column_names if name not in used])
             if len(values):
-                sums, count, last = sums + values.sum(axis=0), count + len(values), (block, values[-1])
+                with np.errstate(over="ignore", invalid="ignore"):
+                    sums = sums + values.sum(axis=0)
+                count, last = count + len(values), (block, values[-1])
             yield Table(values, names, carried)
         if last is not None and count > 2:
             _refuse_totals(*last, sums - last[1], count - 1)
