@@ -5,6 +5,7 @@ small: the default network on 10,000 rows. ParamRepulsor: that peer on the same 
 streams: novelty, drift and partial_fit, with one digit left out of the training.
 """
 
+import multiprocessing
 import time
 from collections.abc import Callable
 from functools import partial
@@ -32,6 +33,8 @@ def frozen_map() -> Any:
 def paramrepulsor(**settings: Any) -> Any:
     from parampacmap import ParamPaCMAP
 
+    # Its data loaders would inherit the runner's "spawn", and import torch anew for every call.
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
     return ParamPaCMAP(**settings)
 
 
@@ -67,7 +70,7 @@ def prepare(make: Callable, brief: dict, train: np.ndarray, test: np.ndarray) ->
             "map": model.embedding_ if hasattr(model, "embedding_") else model.transform(train),
             "placed": model.transform(test),
             "batch": np.median([timed(model.transform, test) for _ in range(5)]),
-            "row": np.median([timed(model.transform, row) for row in test[:300, None]]),
+            "row": np.median([timed(model.transform, row) for row in test[:100, None]]),
         }
 
     return run

@@ -33,6 +33,7 @@ from embedkit.strategies.parametric.training import Monitor, Stage
 _SMALLEST_GROUP = 10
 _UNFAMILIAR = 0.6  # a group needs a core of rows that lean this far; familiar rows have about 0.25
 _DOUBTFUL = 0.45  # rows that lean this far join a core that they touch
+_LEAST_EVIDENCE = 2.5  # summed over the core: a few rows leaning far, or many a little
 _STAND_INS = 8192
 _CANDIDATE_SITES = 4096
 
@@ -116,7 +117,8 @@ def _unfamiliar_groups(points: Tensor, summary: Summary) -> Tensor:
     links = Graph.from_rows(neighbors, (unfamiliar[:, None] & unfamiliar[neighbors]).float()).to_scipy()
     links.eliminate_zeros()
     labels = connected_components(links, directed=False)[1]
-    large = np.bincount(labels, (leaning > _UNFAMILIAR).cpu().numpy()) >= _SMALLEST_GROUP
+    evidence = np.bincount(labels, (leaning - _UNFAMILIAR).clamp(min=0).cpu().numpy())
+    large = (np.bincount(labels) >= _SMALLEST_GROUP) & (evidence >= _LEAST_EVIDENCE)
     return torch.from_numpy(np.where(large, large.cumsum() - 1, -1)[labels]).to(points.device)
 
 

@@ -11,7 +11,7 @@ from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, kernel, uses_kernels
 from embedkit.core.threads import parallel_map
 from embedkit.strategies.parametric.codebook import Codebook
-from embedkit.strategies.parametric.networks import RegionNetwork
+from embedkit.strategies.parametric.networks import RegionNetwork, dense_layers
 from embedkit.strategies.parametric.panels import Panels
 
 
@@ -38,7 +38,7 @@ class PackedRegions:
     """A region network's twin for the CPU. A row on a border picks the same region in any batch."""
 
     def __init__(self, network: RegionNetwork) -> None:
-        layers, regions = list(network.bend)[::2], network.regions
+        layers, regions = dense_layers(network.bend), network.regions
         self._layers = [
             Panels(_plain(layer.weight), _plain(layer.bias), -np.inf if layer is layers[-1] else 0.0)
             for layer in layers

@@ -32,10 +32,14 @@ def perceptron(widths: Sequence[int], activation: type[nn.Module], device: torch
     return nn.Sequential(*[part for layer in layers for part in layer][:-1])
 
 
+def dense_layers(layers: nn.Sequential) -> list[Dense]:
+    return [layer for layer in layers if isinstance(layer, Dense)]
+
+
 def randomize(layers: nn.Sequential, generator: torch.Generator, last: float) -> None:
     """Draw the weights of a `perceptron`; those of the last layer are multiplied by `last`."""
     with torch.no_grad():
-        for layer in layers[::2]:
+        for layer in dense_layers(layers):
             bound = len(layer.weight) ** -0.5 * (last if layer is layers[-1] else 1)
             for parameter in layer.parameters():
                 parameter.uniform_(-bound, bound, generator=generator)

@@ -61,7 +61,7 @@ def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: 
     units = radii[:, None] * (1.8 / network.width**0.5)
     groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(start, requires_grad=True)], 1.0)]
     if not n_fixed:
-        layers = list(network.bend.parameters())
+        layers: list[Tensor] = list(network.bend.parameters())
         groups += [(layers[:-2], 1.0), (layers[-2:], float(units.quantile(0.25)))]
     units[:n_fixed] = 0
     optimizer = Adam(groups, stage.rate, stage.n_epochs * stage.n_batches(n))

@@ -80,7 +80,9 @@ def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     finite = np.isfinite(values.data if sparse else values)
     if finite.all():
         return values, errors
-    for row in np.unique(values.tocoo().row[~finite] if sparse else np.nonzero(~finite)[0]).tolist():
+    for row in np.unique(
+        scipy.sparse.coo_array(values).row[~finite] if sparse else np.nonzero(~finite)[0]
+    ).tolist():
         cells = dense(values[row : row + 1])[0]
         column = int(np.isfinite(cells).argmin())
         name = repr(space.columns[column]) if space.columns else column
@@ -133,7 +135,7 @@ def _cells(row: Any, space: InputSpace) -> np.ndarray:
     if hasattr(row, "detach"):
         row = row.detach().cpu().double().numpy()
     elif np.ma.isMaskedArray(row):
-        row = row.astype(np.float64).filled(np.nan)
+        row = np.ma.filled(row.astype(np.float64), np.nan)
     if np.iscomplexobj(row):
         raise ValueError("it holds complex numbers")
     cells = np.asarray(dense(row), np.float64)
