@@ -93,6 +93,7 @@ def test_other_metrics(clusters, quick, metric):
     X[-1] = 0
     net = quick(metric=metric).fit(X)
     assert np.isfinite(net.embedding_).all() and clusters.accuracy(net.embedding_[:-1], labels[:-1]) > 0.98
+    np.testing.assert_allclose(net.transform(scipy.sparse.csr_array(X)), net.embedding_, atol=1e-4)
     if metric != "manhattan":
         np.testing.assert_allclose(net.transform(X * 8), net.embedding_, atol=1e-4)
 

@@ -60,9 +60,9 @@ class Intake:
     def points(self, values: Matrix) -> np.ndarray:
         """Checked rows as novelty sees them: the inputs, then the length that any axes leave out."""
         rows = _directions(self.space.apply(values), self.angular)
-        inputs = self.frame.apply(rows)
         if self.frame.axes is None:
-            return inputs
+            return self.frame.apply(dense(rows))
+        inputs = self.frame.apply(rows)
         left_out = _squared_lengths(rows, self.frame) - np.square(inputs, dtype=np.float64).sum(axis=1)
         return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
 
@@ -83,11 +83,11 @@ class Intake:
 def _directions(rows: Matrix, angular: str | None) -> Matrix:
     if angular is None:
         return rows
-    if scipy.sparse.issparse(rows):
+    if scipy.sparse.issparse(rows) and angular == "cosine":
         rows = rows.astype(np.float64)
         lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
         return scipy.sparse.csr_array(rows.multiply(1 / np.maximum(lengths, _TINY)[:, None]))
-    rows = np.array(rows, np.float64, order="C")
+    rows = np.array(dense(rows), np.float64, order="C")
     if angular == "correlation":
         rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), _TINY)[:, None]
