@@ -33,7 +33,7 @@ def _position(indices: Any, row: int, wanted: int) -> int:
 
 @kernel
 def _merge_mutual(start: int, stop: int, indices: Any, p: Any, order: Any, slots: Any) -> None:
-    """Give both directions of a mutual edge their sum, negated to mark it. The higher row does it for both."""
+    """Give both directions of a mutual edge their sum, negated to mark it. The higher row does both."""
     for position in range(start, stop):
         i, count = order[position], 0
         for slot in range(indices.shape[1]):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from embedkit.affinity.graph_search import graph_neighbors
 from embedkit.affinity.scan import Neighbors
+from embedkit.affinity.selection import nearest_in_block
 from embedkit.affinity.sparse import SPARSE_METRICS, SparseRows
 from embedkit.core.codec import storable
 from embedkit.core.preprocess import dense, robust_frame, sample_rows, unit_for
@@ -26,7 +27,6 @@ METRICS = (
 _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "matching": "hamming", "l2": "euclidean"}
 _BLOCK_ELEMENTS = 1 << 19
 _MOST_EXACT_WORK = 5e10  # operations; pynndescent spends about as long on compiling itself
-_FARTHEST = 1e18
 
 
 @storable("pairwise_index")
@@ -82,7 +82,7 @@ class PairwiseIndex:
         return index
 
     def query(self, features: Matrix, k: int) -> Neighbors:
-        """The k nearest reference rows to each new row; for "precomputed", a row holds its distances to them."""
+        """The k nearest reference rows to each new row; a "precomputed" row holds its distances."""
         return self._nearest(features, k, None)
 
     def own_neighbors(self, k: int, rows: Tensor | None = None) -> Neighbors:
@@ -119,25 +119,21 @@ class PairwiseIndex:
             if stored_only:
                 block, columns = _stored_entries(features[rows])
             else:
-                block, columns = self._distances(features[rows]), np.arange(self.n_rows)
-            if not (block >= 0).all():
+                block = self._distances(features[rows])
+            if not block.min() >= 0:
                 row, position = np.argwhere(~(block >= 0))[0]
                 raise ValueError(
                     f"Negative values in data: distances must be numbers of at least 0, but row "
                     f"{rows.start + row} has {block[row, position]:g} under metric={self.metric!r}."
                 )
-            # A key is a distance's bits above a row number, so that ties go to the lower row.
-            scaled = np.minimum(block / self.unit, _FARTHEST, dtype=np.float64).astype(np.float32)
-            absent = (columns < 0) | (columns == (-1 if skip is None else skip[rows, None]))
-            np.copyto(scaled, np.inf, where=absent)
-            keys = np.empty(block.shape, np.int64)
-            halves = keys.view(np.int32)
-            halves[:, 0::2], halves[:, 1::2] = columns, np.abs(scaled).view(np.int32)
-            count = min(k, keys.shape[1])
-            keys.partition(count - 1)
-            halves = np.sort(keys[:, :count]).view(np.int32)
-            distances[rows, :count] = halves[:, 1::2].view(np.float32)
-            indices[rows, :count] = np.where(np.isinf(distances[rows, :count]), -1, halves[:, 0::2])
+            if skip is not None:
+                block[columns == skip[rows, None] if stored_only else (np.arange(len(block)), skip[rows])] = (
+                    np.inf
+                )
+            found, distances[rows] = nearest_in_block(block, k, self.unit)
+            indices[rows] = (
+                np.where(found < 0, -1, np.take_along_axis(columns, found, 1)) if stored_only else found
+            )
 
         parallel_map(fill, slices(m, max(8, _BLOCK_ELEMENTS // width)))
         if stored_only and (lonely := np.flatnonzero(indices[:, 0] < 0)).size:
@@ -150,7 +146,7 @@ class PairwiseIndex:
 
     def _distances(self, features: Matrix) -> np.ndarray:
         if self.metric == "precomputed":
-            return np.asarray(features)
+            return np.array(features, np.float64, order="C")
         if self._sparse_rows:
             return self._sparse_rows.distances(scipy.sparse.csr_array(features, dtype=np.float64))
         queries = dense(features).astype(np.float64)
@@ -180,9 +176,9 @@ def distances_between(
 
 
 def _stored_entries(graph: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's stored values and their columns, padded with column -1."""
+    """Each row's stored distances and their columns. Padding is infinitely far."""
     counts = np.diff(graph.indptr)
     stored = np.arange(counts.max(initial=1)) < counts[:, None]
-    values, columns = np.zeros(stored.shape), np.full(stored.shape, -1)
+    values, columns = np.full(stored.shape, np.inf), np.full(stored.shape, -1)
     values[stored], columns[stored] = graph.data, graph.indices
     return values, columns

@@ -8,18 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.affinity.selection import LARGEST, finish_row, keep_smallest, unpack
 from embedkit.core.codec import storable
 from embedkit.core.device import chunk_elements
 from embedkit.core.graph import starts_from
-from embedkit.core.kernels import as_array, inlined, kernel, primitive
+from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.core.simd import LANES, at_most, load, lowest_bit, splat, store
 from embedkit.core.threads import parallel_for, slices
 
 _PANEL = 2 * LANES  # points whose coordinates are stored side by side
 _BLOCK = 256  # queries that share their visits to cells
 _TILE = 8  # panels that stay in the cache while a block's queries pass
-_EMPTY = (0x7F800000 << 32) | 0xFFFFFFFF  # the key of an infinite distance to row -1
-_LARGEST = np.finfo(np.float32).max
 
 
 class Neighbors(NamedTuple):
@@ -84,38 +83,13 @@ def _pack(
             position += 1
 
 
-@inlined
-def _keep_smallest(keys: Any, base: int, count: int, k: int) -> None:
-    """Quickselect without branches on the data: afterwards the k-th smallest is at `base + k - 1`."""
-    low, high, goal = base, base + count - 1, base + k - 1
-    while low < high:
-        middle = (low + high) >> 1
-        pivot = keys[middle]
-        keys[middle] = keys[high]
-        split = np.uint64(low)
-        for position in range(np.uint64(low), np.uint64(high)):
-            key = keys[position]
-            keys[position] = keys[split]
-            keys[split] = key
-            split += np.uint64(key < pivot)
-        keys[high] = keys[split]
-        keys[split] = pivot
-        if np.int64(split) <= goal:
-            low = np.int64(split) + 1
-        if np.int64(split) >= goal:
-            high = np.int64(split) - 1
-
-
 @kernel
 def _scan_block(
-    queries: Any, chosen: Any, skip: Any, probes: Any, panels: Any, rows: Any, first_panels: Any, k: int, keys: Any,
-    counts: Any, limits: Any, limit_bits: Any, heads: Any, links: Any, visits: Any, active: Any, tile: Any, tile_bits: Any,
+    queries: Any, chosen: Any, skip: Any, probes: Any, panels: Any, rows: Any, first_panels: Any, k: int,
+    keys: Any, counts: Any, limits: Any, limit_bits: Any, heads: Any, links: Any, visits: Any, active: Any,
+    tile: Any, tile_bits: Any,
 ) -> None:  # fmt: skip
-    """Leave each query's k smallest keys first in its row of `keys`.
-
-    A key is a squared distance's bits above a row number, so one integer comparison also settles ties, and
-    the result does not depend on the order in which cells are visited.
-    """
+    """Leave each query's k smallest keys first in its row of `keys`, whatever the order of the visits."""
     m, n_probes = probes.shape
     d, room = queries.shape[1], len(keys) // m
     # Chain the queries of each cell. Cells that are some query's nearest come first, and tighten the limits.
@@ -182,16 +156,13 @@ def _scan_block(
                             keys[np.uint64(q * room + count)] = key
                             count += row != own
                         if count > room - 65:
-                            _keep_smallest(keys, q * room, count, k)
+                            keep_smallest(keys, q * room, count, k)
                             count, limit_bits[q] = k, keys[q * room + k - 1] >> 32
                     counts[q] = count
         heads[cell] = -1
 
     for q in range(m):
-        for position in range(counts[q], k):
-            keys[q * room + position] = _EMPTY
-        if counts[q] > k:
-            _keep_smallest(keys, q * room, counts[q], k)
+        finish_row(keys, q * room, counts[q], k)
 
 
 def _scan_kernel(
@@ -213,14 +184,13 @@ def _scan_kernel(
         for block in slices(stop - start, _BLOCK):
             chosen = order[start:stop][block]
             size = len(chosen)
-            limits = np.full(size, _LARGEST, np.float32)
+            limits = np.full(size, LARGEST, np.float32)
             _scan_block(
-                points, chosen, own[chosen], wanted[chosen], panels, rows, first_panels, k, keys[: size * room],
-                np.zeros(size, np.int64), limits, limits.view(np.int32), heads, links, visits, active, tile,
-                tile.view(np.int32),
+                points, chosen, own[chosen], wanted[chosen], panels, rows, first_panels, k,
+                keys[: size * room], np.zeros(size, np.int64), limits, limits.view(np.int32), heads, links,
+                visits, active, tile, tile.view(np.int32),
             )  # fmt: skip
-            halves = np.sort(keys[: size * room].reshape(size, room)[:, :k]).view(np.int32)
-            indices[chosen], distances[chosen] = halves[:, 0::2], halves[:, 1::2].view(np.float32)
+            indices[chosen], distances[chosen] = unpack(keys[: size * room].reshape(size, room)[:, :k])
 
     parallel_for(m, panels.size / n_cells * n_probes / 30 + 20 * k, scan_range)
     return Neighbors(torch.from_numpy(indices), torch.from_numpy(distances))

@@ -70,7 +70,8 @@ class InputSpace:
         values = as_matrix(select_columns(X, self.columns), finite=finite)
         if values.shape[1] != self.n_features:
             raise ValueError(
-                f"X has {values.shape[1]} features, but {owner} is expecting {self.n_features} features as input."
+                f"X has {values.shape[1]} features, but {owner} is expecting {self.n_features} features "
+                "as input."
             )
         return values
 

@@ -12,13 +12,16 @@ from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from embedkit.core.kernels import inlined
 
 LANES = 8
+
+# Numba supplies an intrinsic's first argument itself, which its type hints do not say.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)

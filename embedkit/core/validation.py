@@ -42,9 +42,7 @@ def as_matrix(X: Any, *, min_rows: int = 0, name: str = "X", finite: bool = True
     if not (type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype in (np.float32, np.float64)):
         X = _convert(X, name)
     if X.shape[0] < min_rows:
-        raise ValueError(
-            f"{name} has {X.shape[0]} sample(s), but at least {min_rows} rows are needed (n_samples={X.shape[0]})."
-        )
+        raise ValueError(f"{name} has {X.shape[0]} sample(s), but at least {min_rows} rows are needed.")
     if finite:
         _require_finite(X, name, names)
     return X
@@ -54,7 +52,7 @@ def _convert(X: Any, name: str) -> Matrix:
     if isinstance(X, Tensor):
         X = _from_tensor(X.detach().cpu())
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     X = check_array(
         X,
         accept_sparse="csr",
@@ -96,7 +94,8 @@ def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
     kind = "NaN" if np.isnan(X[row, column]) else "infinity"
     label = f"{column} ({names[column]!r})" if names else column
     raise ValueError(
-        f"{name} contains {kind}, first at row {row}, column {label}, counting from 0. Fill in or drop such rows."
+        f"{name} contains {kind}, first at row {row}, column {label}, counting from 0. "
+        "Fill in or drop such rows."
     )
 
 

@@ -42,8 +42,8 @@ def _eight_edges(sources: Any, columns: Any, weights: Any, edge: int, stop: int,
 
 @kernel
 def _attract_rows(
-    start: int, stop: int, points: Any, sources: Any, starts: Any, columns: Any, weights: Any, dof: float, axes: Any,
-    vectors: Any, sums: Any,
+    start: int, stop: int, points: Any, sources: Any, starts: Any, columns: Any, weights: Any, dof: float,
+    axes: Any, vectors: Any, sums: Any,
 ) -> None:  # fmt: skip
     for i in range(start, stop):
         here, end = splat_point(points, i, axes), starts[i + 1]
@@ -59,8 +59,8 @@ def _attract_rows(
 
 @kernel
 def _cost_rows(
-    start: int, stop: int, points: Any, sources: Any, starts: Any, columns: Any, weights: Any, dof: float, axes: Any,
-    costs: Any,
+    start: int, stop: int, points: Any, sources: Any, starts: Any, columns: Any, weights: Any, dof: float,
+    axes: Any, costs: Any,
 ) -> None:  # fmt: skip
     for i in range(start, stop):
         here, end, cost = splat_point(points, i, axes), starts[i + 1], splat(0.0)
@@ -106,7 +106,7 @@ def _deltas(points: Tensor, graph: Graph, sources: Tensor) -> Tensor:
 
 @primitive(_attraction_kernel)
 def attraction(points: Tensor, graph: Graph, sources: Tensor | None = None, dof: float = 1.0) -> Forces:
-    """Σ p·u·Δ and Σ p·u over each point's edges. Columns index `sources`, by default the points themselves."""
+    """Σ p·u·Δ and Σ p·u over each point's edges. Columns index `sources`, by default the points."""
     sums = points.new_empty((len(points), points.shape[1] + 1))
     for rows, block in graph.blocks:
         delta = _deltas(points[rows], block, points if sources is None else sources)

@@ -1,5 +1,6 @@
 """Repulsion by summing over every pair, in any number of dimensions."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,21 +71,26 @@ def _exact_kernel(
     return Forces(torch.from_numpy(vectors), torch.from_numpy(sums))
 
 
+@lru_cache(maxsize=8)
+def _segment_of_each_row(segments: tuple[int, ...], device: torch.device) -> Tensor:
+    """Kept, since copying it to a GPU at every step would make the host wait."""
+    return torch.as_tensor(np.repeat(np.arange(len(segments) - 1), np.diff(segments)), device=device)
+
+
 @primitive(_exact_kernel)
 def exact_repulsion(
     queries: Tensor, sources: Tensor, dof: float = 1.0, segments: np.ndarray | None = None
 ) -> Forces:
     """Σ w·u·Δ and Σ w over all sources. A query that is itself a source adds 1 to its own sum.
 
-    With `segments`, the queries are the sources, and only those in one run `segments[s]:segments[s + 1]` meet.
+    With `segments`, the queries are the sources, and meet only within `segments[s]:segments[s + 1]`.
     """
     vectors, sums = torch.empty_like(queries), queries.new_empty(len(queries))
     budget = chunk_elements(queries.device) // queries.shape[1]
     size = budget // max(1, len(sources))
     if segments is not None:
         size = min(budget // (4 * int(np.diff(segments).max())), int((budget / 2) ** 0.5))
-        ends = torch.as_tensor(segments[1:], device=queries.device)
-        owners = torch.bucketize(torch.arange(len(sources), device=queries.device), ends, right=True)
+        owners = _segment_of_each_row(tuple(segments), queries.device)
     for rows in slices(len(queries), size):
         met = slice(None)
         if segments is not None:

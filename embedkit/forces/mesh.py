@@ -123,7 +123,7 @@ def _convolve(charges: Tensor, spectrum: Tensor, padded: tuple[int, ...]) -> Ten
 
 
 def _spectra(layout: Layout, spacing: Any, dof: float, like: Tensor) -> tuple[list[Tensor], Any]:
-    """The spectra of the kernel's parts, and the constant that was taken off the kernel to keep its digits."""
+    """The spectra of the kernel's parts, and the constant taken off the kernel to keep its digits."""
 
     def kernel(squared: Any) -> Any:
         return (1 + squared / dof) ** -dof

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import uses_kernels
 from embedkit.core.threads import parallel_map
 from embedkit.core.validation import check_choice
@@ -22,7 +23,7 @@ _REFINEMENTS = (4, 2.8, 2, 1.4)
 _SPACING_PER_GAP = (
     0.35  # on a wider mesh, tight clusters lose their inner order and thin curves lock to the grid
 )
-_MOST_NODES = 1 << 25  # a few far points could ask for any grid; beyond this the tree takes over
+_AFFORDABLE_NODES = 1 << 23
 _ALWAYS_EXACT = 2500  # points, on a CPU
 _ALWAYS_EXACT_ON_TENSORS = 4096
 _CALLS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
@@ -36,6 +37,11 @@ def check_method(method: str, n_components: int) -> str:
             f"method={method!r} maps into 1 to 3 dimensions, not {n_components}. Use 'auto' or 'exact'."
         )
     return method
+
+
+def _most_nodes(points: Tensor) -> int:
+    """A few far points could ask for any grid. Beyond this size the tree takes over."""
+    return max(1 << 25, chunk_elements(points.device) // 2)
 
 
 class Repulsion:
@@ -102,7 +108,7 @@ class Repulsion:
             )
             if method == "auto" and on_kernels:
                 method = self._quickest(n, d, layout)
-            if method in ("auto", "fft") and layout.cost() <= _MOST_NODES:
+            if method in ("auto", "fft") and layout.cost() <= _most_nodes(points):
                 return self.mesh.field_on(points, low, layout, spacing).at(points)
         if method == "exact":
             return exact_repulsion(points, points, self.dof)
@@ -117,7 +123,7 @@ class Repulsion:
         wanted = _SPACING_PER_GAP * self._exaggeration * max(1 / max(closeness, 1e-6) - 1, 0) ** 0.5
         for refinement in [*(finer for finer in _REFINEMENTS if _SPACING / finer >= wanted), 1]:
             layout, spacing = self.mesh.plan(extent, refinement)
-            if layout.cost() <= _MOST_NODES / 4:
+            if layout.cost() <= _AFFORDABLE_NODES:
                 break
         return layout, spacing
 

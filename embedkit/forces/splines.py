@@ -147,7 +147,7 @@ def _sample_kernel(points: Tensor, origin: Tensor, spacing: Any, grid: Tensor) -
 def _stencil(
     points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...]
 ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-    """Flat node numbers (n, 4, 4, ...), and for each axis the weights and derivatives that broadcast to them."""
+    """Flat node numbers (n, 4, 4, ...), and each axis's weights and derivatives, shaped to match."""
     n, d = points.shape
     nodes, weights, slopes = points.new_zeros((), dtype=torch.int64), [], []
     for axis, size in enumerate(shape):

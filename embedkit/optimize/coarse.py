@@ -22,18 +22,20 @@ _JITTER = 0.01
 
 
 def arranged(graph: Graph, start: Tensor, repulsion: Repulsion, exaggeration: float, seed: int) -> Tensor:
-    """`start` after an exaggerated descent of groups of its points, and of groups of those if they are many."""
+    """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many."""
     groups, leaders = _group(graph, seed)
     coarse, points = contract(groups, graph, len(leaders)), start[leaders]
     if COARSE_ROWS < len(leaders) < len(start) / 2:
         points = arranged(coarse, points, repulsion, exaggeration, seed)
     objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
     points = descend(objective, points, coarse_schedule(len(leaders), exaggeration)).points
-    return points[groups].add_(random_layout(*start.shape, seed).to(start.device), alpha=_JITTER)
+    return points[groups].add_(
+        random_layout(len(start), start.shape[1], seed).to(start.device), alpha=_JITTER
+    )
 
 
 def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
-    """Each row's group and each group's leader. Rows follow their strongest edge to a row that has a leader."""
+    """Each row's group and each group's leader. Rows follow their strongest edge to a row with a leader."""
     n, device = graph.n_rows, graph.weights.device
     rows = torch.arange(n, device=device)
     chosen = torch.as_tensor(np.random.default_rng(seed).random(n) < 1 / _GROUP_SIZE, device=device)

@@ -151,7 +151,7 @@ def advance(
     points: Tensor, velocity: Tensor, gains: Tensor, gradient: Tensor, sizes: Tensor,
     momentum: float, max_step: float, use_gains: bool,
 ) -> None:  # fmt: skip
-    """One step, in place. A coordinate's gain grows while it keeps going downhill, and shrinks when it overshoots."""
+    """One step, in place. A coordinate's gain grows while it goes downhill, and shrinks on overshooting."""
     if use_gains:
         gains.copy_(
             torch.where(velocity * gradient < 0, gains + _GAIN_RISE, gains * _GAIN_DECAY).clamp_(

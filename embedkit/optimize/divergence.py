@@ -28,7 +28,7 @@ def both_forces(
 
 
 class Divergence:
-    """The objective for `graph`, which holds n times the joint P. `pulling` may stand in for it in the forces."""
+    """The objective for `graph`, which is n times the joint P. `pulling` may replace it in the forces."""
 
     def __init__(self, graph: Graph, repulsion: Repulsion, pulling: Graph | None = None) -> None:
         self.graph, self.repulsion, self.pulling = graph, repulsion, pulling or graph

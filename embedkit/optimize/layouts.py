@@ -61,7 +61,7 @@ def spectral_layout(graph: Graph, n_components: int, seed: int) -> Tensor:
 
 
 def _standardized(scores: np.ndarray, typical: np.ndarray, seed: int) -> Tensor:
-    noise = random_layout(*scores.shape, seed)
+    noise = random_layout(len(scores), scores.shape[1], seed)
     deviation = typical[:, 0].std()
     if not deviation > 0:
         return noise

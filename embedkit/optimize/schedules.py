@@ -61,7 +61,7 @@ def fast_schedule(
 ) -> list[Phase]:
     """Arrange the clusters, inflate the map at high momentum, then cool so that no point is left in flight.
 
-    A start that is `arranged` already needs fewer exaggerated steps. Short steps keep points from being flung.
+    A start that is `arranged` needs fewer exaggerated steps. Short steps keep points from being flung.
     """
     early = max(early_exaggeration, exaggeration)
     # Larger maps have farther to go.
@@ -75,7 +75,7 @@ def fast_schedule(
 
 
 def gentle_schedule(n_rows: int, early_exaggeration: float, exaggeration: float) -> list[Phase]:
-    """The fast schedule for curves, sheets and tight little clusters, which tear or jam when they are hurried.
+    """The fast schedule for curves, sheets and tight little clusters, which tear or jam when hurried.
 
     A harder squeeze irons out the start's folds, and then the map grows in short steps.
     """

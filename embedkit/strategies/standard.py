@@ -165,8 +165,16 @@ class TSNE(AtlasEstimator):
                 raise FloatingPointError(DIVERGED)
             self.kl_divergence_ = objective.cost(result.points)
             embedding, index = present(result.points), affinities.index
-            self.atlas_ = index and Atlas.build(
-                index, embedding, perplexity=affinities.perplexity, dof=self.dof, novelty=affinities.novelty
+            self.atlas_ = (
+                None
+                if index is None
+                else Atlas.build(
+                    index,
+                    embedding,
+                    perplexity=affinities.perplexity,
+                    dof=self.dof,
+                    novelty=affinities.novelty,
+                )
             )
             self.embedding_ = like_input(embedding, X)
 

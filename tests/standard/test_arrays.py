@@ -195,12 +195,28 @@ def test_too_few_rows(rows, message):
 
 
 BAD_VALUES = {
-    "n_components": [0, 2.5, "2"], "perplexity": [0, np.nan, [], [5, -1], "30"], "early_exaggeration": [0.5],
-    "learning_rate": [0, "fast"], "max_iter": [0], "n_iter_without_progress": [-2], "min_grad_norm": [-1],
-    "metric": ["euclid", 3], "metric_params": [3, {"p": 3}], "init": ["umap", np.zeros((3, 2))], "random_state": [-1, "a"],
-    "method": ["tree"], "angle": [2], "n_jobs": [0, 1.5], "schedule": ["slow", [], [250]], "exaggeration": [0],
-    "dof": [0], "scale": ["yes"], "pca": [0, 0.9], "device": ["gpu", "cuda:99"], "callback": [3],
-}  # fmt: skip
+    "n_components": [0, 2.5, "2"],
+    "perplexity": [0, np.nan, [], [5, -1], "30"],
+    "early_exaggeration": [0.5],
+    "learning_rate": [0, "fast"],
+    "max_iter": [0],
+    "n_iter_without_progress": [-2],
+    "min_grad_norm": [-1],
+    "metric": ["euclid", 3],
+    "metric_params": [3, {"p": 3}],
+    "init": ["umap", np.zeros((3, 2))],
+    "random_state": [-1, "a"],
+    "method": ["tree"],
+    "angle": [2],
+    "n_jobs": [0, 1.5],
+    "schedule": ["slow", [], [250]],
+    "exaggeration": [0],
+    "dof": [0],
+    "scale": ["yes"],
+    "pca": [0, 0.9],
+    "device": ["gpu", "cuda:99"],
+    "callback": [3],
+}
 
 
 @pytest.mark.parametrize(
