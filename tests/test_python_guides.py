@@ -15,6 +15,8 @@ DOCS = Path(__file__).parents[1] / "docs"
     [
         ("plots.md", "descent.html digits.html digits.png fleet.html loss.pdf sweep.pdf trails.pdf"),
         ("anndata.md", ""),
+        ("api.md", ""),
+        ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),
         ("large-data.md", "placed rows"),
     ],
