@@ -65,10 +65,11 @@ def fast_schedule(
     """
     early = max(early_exaggeration, exaggeration)
     # Larger maps have farther to go.
+    early_steps = 60 if arranged else round(float(np.interp(np.log10(n_rows), [3.3, 4], [70, 110])))
     heat = float(np.interp(np.log10(n_rows), [3, 4, 4.8], [0.97, 0.98, 0.99]))
     hot_steps = round(float(np.interp(np.log10(n_rows), [5, 6], [65, 100])))
     return [
-        Phase(60 if arranged else 110, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
+        Phase(early_steps, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
         Phase(hot_steps, exaggeration, heat, max_step=min(3.0, max(1.0, n_rows**0.5 / 120))),
         Phase(25, exaggeration, 0.8, max_step=2.5),
     ]
