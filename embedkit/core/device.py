@@ -1,5 +1,6 @@
 """Which device does the work, and whether a job fits in its memory."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -23,7 +24,7 @@ def resolve_device(device: DeviceLike, n_rows: int, given: torch.device | None =
         if given is not None and given.type == "cuda":
             return given
         device = "cuda" if n_rows >= _FEWEST_ROWS_FOR_A_GPU and torch.cuda.is_available() else "cpu"
-    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]?))?", str(device)):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}.")
     chosen = torch.device(device)
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():

@@ -214,7 +214,7 @@ BAD_VALUES = {
     "dof": [0],
     "scale": ["yes"],
     "pca": [0, 0.9],
-    "device": ["gpu", "cuda:99"],
+    "device": ["gpu", "cuda:99", "cuda:x", "cuda:-1"],
     "callback": [3],
 }
 
