@@ -79,6 +79,27 @@ def test_a_bad_csv_line_is_flagged_in_its_place():
     assert (records[0]["id"], records[-1]["id"]) == ("007", "=F")
 
 
+@pytest.mark.parametrize("cuts", [(), range(200)])
+def test_a_later_header_names_the_columns_from_there_on(cuts):
+    files = ["id,a,b,c\nu,1,2,3\n", "id,a,b,c\n", "C,b,a,id\n3,2,1,v\n", "b,c,a\n2,3,1\n", "b,x,a\n2,3,1\n"]
+    records = run("".join(files), cuts=cuts)
+    assert sums(records) == [123, None, None, 123, None, 123, None, None]
+    assert [record["id"] for record in records if record["sum"]] == ["u", "v", ""]
+    assert "header" in records[1]["error"] and "column 'c'" in records[-1]["error"]
+
+
+@pytest.mark.parametrize("cuts", [(), range(200)])
+def test_a_row_of_totals_is_flagged(cuts):
+    records = run("k,a,b,c\n" + "u,1,2,3\nv,4,5,6\nTotal,5,7,9\n" * 2 + "total,1,1,1\n", cuts=cuts)
+    assert sums(records) == [123, 456, None, 123, 456, None, 111]
+    assert records[2]["error"] == "line 4: a row of totals, not an observation"
+
+
+def test_a_mistyped_line_does_not_change_the_decimal_mark():
+    records = run("a\tb\tc\n1.000\t2\t3\n1,5\t2,5\t3\n1.000\t2\t3\n", cuts=range(200))
+    assert sums(records) == [123, None, 123]
+
+
 def test_a_bad_json_line_is_flagged_in_its_place():
     lines = ['3, "c": 1}', '{"id":"007","a":1,"b":true,"c":3}', '{"a":1,"b":2}', "[" * 100_000, "[1,2]", "7"]
     records = run("\n".join([*lines, '{"sum":"mine","a":1,"b":2,"c":3,"n":123456789012345678901234567890}']))

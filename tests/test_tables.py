@@ -218,6 +218,11 @@ def test_a_model_gets_its_columns_by_name(read):
         ("x\n1,5\n2,25\n3,5\n", "--delimiter"),
         ("1,5 2,5 3,5\n4,5 1,5 2,5\n", "line 1"),
         (CLEAN + "Total,12,6.625,17000.75\n", "line 6 is a row of totals"),
+        (CLEAN + "Total,12,6.625,17000.75\nMean,3,1.66,4250.2\n", "line 6 is a row of totals"),
+        (CLEAN + "Mean,3,1.66,4250.2\nSD,3.1,3,6105\n", "line 6 is a row of totals"),
+        ("a,b\n" + "1.5,2\n0.5,1\n" * 6 + "12,18\n", "line 14 is a row of totals"),
+        ("a;b\n1,234;2,345\n3,456;4.75\n", "line 2, column 'a'.*--decimal"),
+        ("a\tb\n1.234\t2.345\n3.456\t4,75\n", "line 3, column 'b'.*decimal mark"),
         (CLEAN.replace("mass", "width"), "repeats width"),
         ("a,b\nx,y\nz,w\n", "no column of measurements"),
         ("", "empty"),
@@ -226,6 +231,25 @@ def test_a_model_gets_its_columns_by_name(read):
 def test_errors_name_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_labels_alone_make_no_totals(read):
+    assert len(read("k,a,b,c\nx,0,0,5\ny,0,0,7\ntotal,0,0,2\n")) == 3
+    assert len(read("rating,kelvin\ngood,293.1\naverage,293.4\npoor,292.9\naverage,293.2\n")) == 4
+
+
+def test_one_padded_cell_does_not_drop_a_column(read):
+    assert read("a,b\n5,1\n012,2\n130,3\n").features[:, 0].tolist() == [5, 12, 130]
+
+
+def test_any_column_of_a_long_table_can_show_the_decimal_mark(read):
+    assert read("a\tb\n" + "1.234\t2,5\n" * 25_000).features[0].tolist() == [1234, 2.5]
+
+
+@pytest.mark.parametrize(("content", "name"), [(CLEAN, "data.csv"), (h5ad, "data.h5ad")])
+def test_chosen_columns_are_put_in_the_models_order(read, content, name):
+    choice = Choice(features=["width,mass"], model_names=["Mass", "width"], model_width=2)
+    np.testing.assert_array_equal(read(content, name, choice).features, VALUES[:, [2, 0]])
 
 
 def test_options_settle_ambiguity(read):

@@ -69,9 +69,7 @@ def choose_features(block: Block, choice: Choice) -> list[str]:
     if choice.model_names is not None and block.named and not choice.features:
         return model_columns(choice.model_names, names)
     if choice.features:
-        features = [name for name in select(choice.features, names) if name not in kept]
-        if choice.model_names is not None and set(features) == set(choice.model_names):
-            features = list(choice.model_names)
+        features = in_model_order([n for n in select(choice.features, names) if n not in kept], choice)
     elif choice.coordinates and any(map(COORDINATE.fullmatch, names)):
         features = sorted(filter(COORDINATE.fullmatch, names), key=lambda name: int(name[5:]))
     elif len(block.cells) == 0:
@@ -89,6 +87,12 @@ def choose_features(block: Block, choice: Choice) -> list[str]:
             f"({abridged(features)}): choose them with --features or --keep"
         )
     return features
+
+
+def in_model_order(features: list[str], choice: Choice) -> list[str]:
+    """Chosen columns in the model's order if they bear its names, and otherwise as they were given."""
+    found = [name for name in match_names(choice.model_names or (), features) if name is not None]
+    return found if len(found) == len(features) == choice.model_width else features
 
 
 def model_columns(model_names: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -119,6 +123,7 @@ def _is_measured(name: str, cells: pa.ChunkedArray, plain: bool) -> bool:
         return count_matches(cells, r"[.,]\d*[1-9]") > 0
     if plain or not (cells[0].as_py() or "").strip().isdecimal():
         return True
-    # Codes such as 007 and postcodes give themselves away by leading zeros.
+    # Codes such as 007 and postcodes give themselves away by leading zeros, unless those are a lone slip.
     cells = pc.utf8_trim_whitespace(cells)
-    return not (pc.all(pc.ascii_is_decimal(cells)).as_py() and count_matches(cells, r"^0\d\d"))
+    padded = count_matches(cells, r"^0\d\d") if pc.all(pc.ascii_is_decimal(cells)).as_py() else 0
+    return not padded or (padded == 1 and len(pc.unique(pc.utf8_length(cells))) > 1)

@@ -2,7 +2,7 @@
 
 import csv
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +11,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io.columns import Choice, choose_features
-from embedkit.io.layout import Layout
-from embedkit.io.numbers import NumberReader
+from embedkit.io.columns import Choice, choose_features, match_names
+from embedkit.io.layout import Layout, column_names, filled_length, uncommented
+from embedkit.io.numbers import NumberReader, is_quantity
 from embedkit.io.table import Block
 from embedkit.io.text import MAX_LINE, Dialect, is_decoded
+from embedkit.io.totals import Totals
 from embedkit.io.write import delimited, displaced, result_column, short_floats, with_results
 
 Line = tuple[int, str]  # its number in the stream, its text
@@ -30,6 +31,10 @@ class Rows:
     lines: list[int]
     errors: dict[int, str]  # by row of this batch
     codec: "CsvCodec | JsonCodec"
+
+    def head(self, count: int) -> "Rows":
+        errors = {row: reason for row, reason in self.errors.items() if row < count}
+        return Rows(self.features[:count], self.carried[:count], self.lines[:count], errors, self.codec)
 
     def encode(self, results: Mapping[str, Any]) -> bytes:
         """The output lines: carried columns, results, and the error of each bad line."""
@@ -59,15 +64,56 @@ class CsvCodec:
         self.layout = replace(layout, required=len(layout.names))
         self.carried = [name for name in layout.names if name not in set(features)]
         self.numbers = NumberReader(decimal, dialect.delimiter)
+        self.totals = Totals()
         self.started = False
 
-    def parse(self, lines: list[Line]) -> Rows:
+    def parse(self, lines: list[Line]) -> Iterator[Rows]:
+        """Files that are sent one after another each bring a header, perhaps with the columns moved."""
         lines = [line for line in lines if not self.dialect.is_blank(line[1])]
+        while True:
+            rows = self._read(lines)
+            for row in sorted(rows.errors):
+                if (names := self._as_header(lines[row][1])) is not None:
+                    rows.errors[row] = "another header, which names the columns from here on"
+                    if names != self.layout.names:
+                        break
+            else:
+                yield self._without_totals(rows)
+                return
+            yield self._without_totals(rows.head(row + 1))
+            self.layout, lines = replace(self.layout, names=names, required=len(names)), lines[row + 1 :]
+
+    def _as_header(self, text: str) -> list[str] | None:
+        """The line's cells, spelled as in the first header, if they name the features."""
+        if not self.layout.named or unreadable(text):
+            return None
+        try:
+            cells = uncommented(split_line(text, self.dialect))
+            if any(map(is_quantity, cells)):
+                return None
+            names = column_names(cells[: filled_length(cells)], filled_length(cells))
+        except ValueError:
+            return None
+        known = self.features + self.carried
+        spelling = dict(zip(match_names(known, names), known, strict=True))
+        names = [spelling.get(name, name) for name in names]
+        share = len(set(names) & set(self.features)) / len(self.features)
+        return names if share == 1 or (share > 0.5 and len(names) == len(self.layout.names)) else None
+
+    def _without_totals(self, rows: Rows) -> Rows:
+        for row in self.totals.labelled_sums(rows.features, rows.carried):
+            rows.features = np.require(rows.features, requirements="W")
+            rows.features[row], rows.errors[row] = np.nan, "a row of totals, not an observation"
+        return rows
+
+    def _read(self, lines: list[Line]) -> Rows:
         texts = [text for _, text in lines]
         errors: dict[int, str] = {}
         cells = None if any(map(unreadable, texts)) else self.dialect.split_quickly(texts, self.layout.names)
         if cells is None:
             cells = self.layout.columns([self._split(row, text, errors) for row, text in enumerate(texts)])
+        for name in {*self.features, *self.carried} - set(self.layout.names):  # gone from a later header
+            cells = cells.append_column(name, pa.repeat("", len(cells)))
         columns = cells.select(self.features).columns
         values = self.numbers.read(columns)
         finite = np.isfinite(values)
@@ -108,7 +154,7 @@ class JsonCodec:
         self.is_vector = False
         self.usual: msgspec.json.Decoder[Any] | None = None
 
-    def parse(self, lines: list[Line]) -> Rows:
+    def parse(self, lines: list[Line]) -> Iterator[Rows]:
         values, carried, errors = bytearray(), [], {}
         pack = struct.Struct(f"{self.width}d").pack  # quicker than NumPy on short lists
         for row, (_, text) in enumerate(lines):
@@ -129,7 +175,7 @@ class JsonCodec:
         for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
             errors.setdefault(row, "a value is not a finite number")
             features[row] = np.nan
-        return Rows(features, carried, [number for number, _ in lines], errors, self)
+        yield Rows(features, carried, [number for number, _ in lines], errors, self)
 
     def _read_usual(self, text: str) -> tuple[Any, dict[str, Any]] | None:
         """An object with just the keys of the first, which is quicker to read than a dictionary."""

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 _SPACES = " \u00a0\u202f'’"
 _CURRENCY = "$€£¥"
+_SAMPLE_CELLS = 20_000
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -91,12 +92,11 @@ class NumberReader:
 
     def read(self, columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
         """The (n, d) values of d columns, with NaN for each cell that is not plainly a number."""
+        if self.decimal is None:
+            self._settle(_end_to_end([column.cast(pa.string()) for column in columns if is_text(column)]))
         if all(column.type == pa.string() for column in columns):
-            cells = _end_to_end(columns)
-            if self.decimal is None:
-                self._settle(cells)
             with suppress(pa.ArrowInvalid):
-                return self._read_plain(cells).reshape(len(columns), -1).T
+                return self._read_plain(_end_to_end(columns)).reshape(len(columns), -1).T
         return np.stack([self._read_column(column) for column in columns]).T
 
     def complaint(self, cell: object) -> str:
@@ -107,8 +107,8 @@ class NumberReader:
         if any(re.match(pattern, text, re.ASCII) for pattern in _NUMBER.values()):
             if self.decimal is None and re.search(r"\d[.,]\d{3}\D*$", text):
                 return f"{text!r} has a decimal or a thousands mark: pass --decimal . or --decimal ,"
-            if self.decimal and not re.match(_NUMBER[self.decimal], text):
-                return f"{text[:40]!r} is not a number where the decimal mark is {self.decimal!r}"
+            if not re.match(_NUMBER[mark := self.decimal or "."], text):
+                return f"{text[:40]!r} is not a number where the decimal mark is {mark!r}"
         if re.match(_SEVERAL, text):
             return f"{text[:40]!r} holds several numbers: pass --delimiter"
         return f"{text[:40]!r} is not a {'finite ' if 'inf' in text.lower() else ''}number"
@@ -118,10 +118,17 @@ class NumberReader:
         text = cells.buffers()[2].to_pybytes() if cells.buffers()[2] else b""
         if b"." not in text and b"," not in text:  # a table of counts never settles, so this must be quick
             return
-        cells = pc.utf8_trim_whitespace(cells.filter(pc.match_substring_regex(cells, "[.,]"))[:20_000])
-        points, commas = (count_matches(cells, _NUMBER[mark]) for mark in ".,")
-        if points != commas:  # cells that fit both marks cancel out
-            self.decimal = "." if points > commas else ","
+        cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+        cells = pc.utf8_trim_whitespace(cells[:: len(cells) // _SAMPLE_CELLS + 1])
+        fits = {mark: cells.filter(pc.match_substring_regex(cells, _NUMBER[mark])) for mark in _NUMBER}
+        mark = max(fits, key=lambda mark: len(fits[mark]))
+        lead = len(fits[mark]) - len(fits[_OTHER_MARK[mark]])  # cells that fit both marks cancel out
+        # A few mistyped cells must not turn every 1.234 into a thousand and more.
+        at_stake = count_matches(fits[mark], rf"^[^{mark}]*[{_OTHER_MARK[mark]}][^{mark}]*$")
+        if lead > (1 + at_stake // 100 if at_stake else 0):
+            self.decimal = mark
+        elif self._point_is_safe and len(fits["."]) and not count_matches(cells, ","):
+            self.decimal = "."  # as these cells are about to be read
 
     def _read_plain(self, cells: pa.ChunkedArray) -> np.ndarray:
         """Raises ArrowInvalid unless every cell is a bare number."""
@@ -137,8 +144,6 @@ class NumberReader:
             except pa.ArrowNotImplementedError:
                 return np.full(len(column), np.nan)
         cells = pc.utf8_trim_whitespace(column)
-        if self.decimal is None:
-            self._settle(cells)
         with suppress(pa.ArrowInvalid):
             return self._read_plain(cells)
         decimal = self.decimal or "."

@@ -1,21 +1,20 @@
 """Any supported file as features and carried columns, whole or in chunks."""
 
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from embedkit.io import binary
-from embedkit.io.columns import Choice, choose_features, model_columns, select
-from embedkit.io.numbers import NumberReader, is_quantity, is_text
+from embedkit.io.columns import Choice, choose_features, in_model_order, model_columns, select
+from embedkit.io.numbers import NumberReader, is_quantity
 from embedkit.io.table import Block, Spelling, Table, abridged, make_cells
 from embedkit.io.text import COMPRESSIONS, text_blocks
+from embedkit.io.totals import Totals
 from embedkit.io.workbook import workbook_blocks
 
 _READERS: dict[str, Callable[[Path, Spelling], Iterator[Block]]] = {
@@ -29,7 +28,6 @@ _READERS: dict[str, Callable[[Path, Spelling], Iterator[Block]]] = {
 _UNREAD = {".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".feather", ".mat", ".mtx", ".rds", ".loom"}
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, UnicodeError)
 _TOO_LARGE = "Fit a sample, then run `embedkit place`, which reads in chunks."
-_TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum|summe|gesamt|average|mean):?\s*")
 
 
 class TableReader:
@@ -88,8 +86,7 @@ class TableReader:
 
     def _chunks(self) -> Iterator[Table]:
         features: list[str] | None = None
-        sums: Any = 0.0
-        count, last = 0, None
+        totals, last = Totals(), None
         for block in self._blocks():
             if block.matrix is not None:
                 yield self._from_matrix(block)
@@ -99,17 +96,16 @@ class TableReader:
                 self.numbers = NumberReader(self.spelling.decimal, block.delimiter)
                 self.notes = list(block.notes)
             values = self.numbers.read(block.cells.select(features).columns)
-            self._require_finite(values, block, features, is_first=count == 0)
+            self._require_finite(values, block, features, is_first=last is None)
             names = list(self.choice.model_names or features) if block.named else None
             used = set(features)
             carried = block.cells.select([name for name in block.cells.column_names if name not in used])
-            if len(values):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    sums = sums + values.sum(axis=0)
-                count, last = count + len(values), (block, values[-1])
+            if rows := totals.labelled_sums(values, carried):
+                raise _totals_error(block, rows[0])
+            last = (block, values, carried) if len(values) else last
             yield Table(values, names, carried)
-        if last is not None and count > 2:
-            _refuse_totals(*last, sums - last[1], count - 1)
+        if last is not None and (row := totals.footer(*last[1:])) is not None:
+            raise _totals_error(last[0], row)
 
     def _require_finite(self, values: np.ndarray, block: Block, features: list[str], is_first: bool) -> None:
         bad = ~np.isfinite(values)
@@ -130,7 +126,7 @@ class TableReader:
         labels = names or [f"column_{j + 1}" for j in range(matrix.shape[1])]
         wanted = labels
         if choice.features:
-            wanted = select(choice.features, labels)
+            wanted = in_model_order(select(choice.features, labels), choice)
         elif names and choice.model_names is not None:
             wanted = model_columns(choice.model_names, names)
         if wanted != labels:
@@ -159,10 +155,7 @@ class TableReader:
         return "; ".join(parts + self.notes)
 
 
-def _refuse_totals(block: Block, last: np.ndarray, sums: np.ndarray, count: int) -> None:
-    words = [cells[-1].as_py() or "" for cells in block.cells.columns if is_text(cells)]
-    adds_up = np.isclose(last, sums, rtol=1e-3) | np.isclose(last, sums / count, rtol=1e-2)
-    if any(map(_TOTAL.fullmatch, words)) and adds_up.mean() >= 0.5:
-        raise ValueError(
-            f"{block.unit} {block.positions[-1]} is a row of totals, not an observation: delete it"
-        )
+def _totals_error(block: Block, row: int) -> ValueError:
+    return ValueError(
+        f"{block.unit} {block.positions[row]} is a row of totals, not an observation: delete it"
+    )

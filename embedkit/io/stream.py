@@ -27,7 +27,7 @@ def read_stream(batches: Iterable[list[str]], spelling: Spelling, choice: Choice
         if opening.codec is None:
             lines = opening.read(lines)
         if opening.codec is not None:
-            yield opening.codec.parse(lines)
+            yield from opening.codec.parse(lines)
     if opening.codec is None and (opening.held or opening.header):
         raise opening.failure()
 
