@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from embedkit.core.codec import storable
+from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import (
     Matrix,
@@ -134,7 +135,7 @@ def unit_for(magnitude: float) -> float:
 
 def sample_rows(n: int, size: int) -> np.ndarray:
     """A fixed, sorted random choice of at most `size` of `n` rows."""
-    return np.arange(n) if n <= size else np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+    return np.arange(n) if n <= size else np.sort(generator(0, "sample").choice(n, size, replace=False))
 
 
 def robust_frame(values: Matrix) -> tuple[np.ndarray, float]:

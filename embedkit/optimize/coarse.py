@@ -11,6 +11,7 @@ from torch import Tensor
 
 from embedkit.core.graph import Graph
 from embedkit.core.kernels import primitive
+from embedkit.core.seeds import generator
 from embedkit.forces import Repulsion
 from embedkit.optimize.descent import descend
 from embedkit.optimize.divergence import Divergence
@@ -38,7 +39,7 @@ def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
     """Each row's group and each group's leader. Rows follow their strongest edge to a row with a leader."""
     n, device = graph.n_rows, graph.weights.device
     rows = torch.arange(n, device=device)
-    chosen = torch.as_tensor(np.random.default_rng(seed).random(n) < 1 / _GROUP_SIZE, device=device)
+    chosen = torch.as_tensor(generator(seed, "leaders").random(n) < 1 / _GROUP_SIZE, device=device)
     leader = rows.where(chosen, -1)
     for _ in range(2):
         led, best = leader >= 0, torch.full_like(leader, -1)

@@ -14,6 +14,7 @@ from embedkit.core.preprocess import (
     typical_rows,
     unit_for,
 )
+from embedkit.core.seeds import generator
 from embedkit.core.validation import Matrix
 
 _PCA_ELEMENTS = 500_000
@@ -22,7 +23,7 @@ _FARTHEST_START = 8.0
 
 
 def random_layout(n_rows: int, n_components: int, seed: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(seed).standard_normal((n_rows, n_components), np.float32))
+    return torch.from_numpy(generator(seed, "layout").standard_normal((n_rows, n_components), np.float32))
 
 
 def pca_layout(features: Matrix, n_components: int, seed: int) -> Tensor:
@@ -54,7 +55,7 @@ def spectral_layout(graph: Graph, n_components: int, seed: int) -> Tensor:
 
     operator = scipy.sparse.linalg.LinearOperator((n, n), walk, dtype=np.float64)
     _, vectors = eigsh(
-        operator, n_components + 1, which="LA", tol=1e-4, v0=np.random.default_rng(seed).random(n)
+        operator, n_components + 1, which="LA", tol=1e-4, v0=generator(seed, "spectral").random(n)
     )
     scores = scale[:, None] * vectors[:, -2::-1]
     return _standardized(scores, scores, seed)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from embedkit.core.graph import Graph, starts_from
 from embedkit.core.kernels import as_array, inlined, kernel, primitive
+from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_for
 
 _STRONG = 0.015  # of a row's mass of about one
@@ -20,7 +21,7 @@ def thinned(graph: Graph, seed: int) -> Graph:
     Every force is unchanged on average, and both directions of an edge share one fate.
     """
     threshold = min(_STRONG, 2 * graph.n_rows / len(graph.columns))
-    lots = np.random.default_rng(seed).integers(_LOTS, size=graph.n_rows, dtype=np.int32)
+    lots = generator(seed, "thinning").integers(_LOTS, size=graph.n_rows, dtype=np.int32)
     return _sample_edges(torch.as_tensor(lots, device=graph.weights.device), graph, threshold)
 
 

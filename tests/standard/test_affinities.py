@@ -114,6 +114,13 @@ def test_thinning_is_symmetric_and_unbiased():
         assert (thinned(graph, 0).to_scipy().toarray() == samples[0]).all()
 
 
+def test_thinning_does_not_echo_data_drawn_with_the_same_seed():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=2000)
+    graph = Affinities(20 * np.eye(10)[labels] + rng.normal(size=(2000, 10))).graph
+    assert float(thinned(graph, 0).weights.sum()) == pytest.approx(2000, rel=0.02)
+
+
 def test_contraction_sums_the_edges_between_groups(either_path):
     graph, groups = Affinities(X).graph, np.arange(400) % 7
     members = np.eye(7)[groups]
