@@ -64,14 +64,19 @@ def fast_schedule(
     A start that is `arranged` needs fewer exaggerated steps. Short steps keep points from being flung.
     """
     early = max(early_exaggeration, exaggeration)
-    # Larger maps have farther to go.
-    early_steps = 60 if arranged else round(float(np.interp(np.log10(n_rows), [3.3, 4], [70, 110])))
-    heat = float(np.interp(np.log10(n_rows), [3, 4, 4.8], [0.97, 0.98, 0.99]))
-    hot_steps = round(float(np.interp(np.log10(n_rows), [5, 6], [65, 100])))
+    size = np.log10(n_rows)  # larger maps have farther to go
+    heat, stride = float(np.interp(size, [3, 4, 4.8], [0.97, 0.98, 0.99])), n_rows**0.5 / 120
+    early_steps = 50 if arranged else round(float(np.interp(size, [3.3, 4], [70, 110])))
+    hot = Phase(65, exaggeration, heat, max_step=min(3.0, max(1.0, stride)))
+    if arranged:  # a little less attraction inflates a large map sooner, and without hairline cracks
+        steps = round(float(np.interp(size, [5, 6], [57, 95])))
+        hot = replace(
+            hot, steps=steps, exaggeration=0.8 * exaggeration, final_exaggeration=0.9 * exaggeration
+        )
     return [
         Phase(early_steps, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
-        Phase(hot_steps, exaggeration, heat, max_step=min(3.0, max(1.0, n_rows**0.5 / 120))),
-        Phase(25, exaggeration, 0.8, max_step=2.5),
+        hot,
+        Phase(20 if arranged else 25, exaggeration, 0.8, max_step=2.5),
     ]
 
 
