@@ -138,6 +138,22 @@ def test_an_adopted_map_keeps_its_coordinates(cli, models, source):
     )
 
 
+def test_a_doubtful_map_is_not_adopted(cli, models):
+    theirs = read(models / "fit.csv").rename(columns={"tsne_1": "x", "tsne_2": "y"})
+    theirs.assign(n=range(len(theirs))).to_csv("counted.csv", index=False)
+    assert "(x, y, n)" in cli("fit data.csv --coordinates counted.csv", status=1).err
+    theirs.replace({"id": {"007": "700"}}).to_csv("other.csv", index=False)
+    assert "no row whose id is 007" in cli("fit data.csv --coordinates other.csv", status=1).err
+
+
+def test_a_reference_is_a_model_or_a_table_whatever_its_name(cli, models):
+    Path("atlas").write_bytes((models / "fit.npz").read_bytes())
+    np.savez("points.npz", embedkit.load("atlas").embedding_)
+    for reference in ("atlas", "points.npz"):
+        cli(f"plot {models}/train.csv --reference {reference} -o {reference}.html")
+    assert Path("atlas.html").read_bytes() == Path("points.npz.html").read_bytes()
+
+
 def test_a_network_can_imitate_a_map(cli, models):
     cli(f"train data.csv --coordinates {models}/fit.csv -o out.csv")
     theirs = read(models / "fit.csv")[XY].to_numpy()
@@ -193,6 +209,7 @@ def test_track_orders_by_time_keeps_ids_and_resumes(cli):
     )
     later = read(io.StringIO(cli("track later.csv --resume m.npz --model m.npz").out))
     np.testing.assert_allclose(later[XY], model.update(frames[2][FEATURES], ids=ids, time=11), atol=1e-4)
+    assert "Without --time" in cli("track first.csv --id id --keep t").err
     assert "11" in cli("track later.csv --resume m.npz", status=1).err
     assert "keeps its settings" in cli("track later.csv --resume m.npz --scale", status=1).err
     assert "track --resume" in cli("place m.npz new.csv", status=1).err

@@ -148,6 +148,10 @@ def test_arrays(read):
         read(lambda p: np.savez(p, a=VALUES, b=VALUES), "a.npz")
     with pytest.raises(ValueError, match="row 4, column 'column_2': nan"):
         read(lambda p: np.save(p, np.where(VALUES == 1, np.nan, VALUES)), "a.npy")
+    with pytest.raises(ValueError, match=r"'kind' holds Python objects.*astype"):
+        read(lambda p: np.savez(p, X=VALUES, kind=np.array(KINDS, object)), "a.npz")
+    with pytest.raises(ValueError, match=r"shape \(4, 0\)"):
+        read(lambda p: np.save(p, VALUES[:, :0]), "a.npy")
     with pytest.raises(ValueError, match="not object"):
         read(lambda p: np.save(p, VALUES.astype(object)), "a.npy")
 
@@ -223,6 +227,8 @@ def test_a_model_gets_its_columns_by_name(read):
         ("a,b\n" + "1.5,2\n0.5,1\n" * 6 + "12,18\n", "line 14 is a row of totals"),
         ("a;b\n1,234;2,345\n3,456;4.75\n", "line 2, column 'a'.*--decimal"),
         ("a\tb\n1.234\t2.345\n3.456\t4,75\n", "line 3, column 'b'.*decimal mark"),
+        ('"a,b"\n"1,2"\n"3,4"\n', "quotes around whole lines"),
+        ("a,b\n" + "".join(f"{count},5,2\n" for count in (3, 17, 40, 8)), "2 names but the rows have 3"),
         (CLEAN.replace("mass", "width"), "repeats width"),
         ("a,b\nx,y\nz,w\n", "no column of measurements"),
         ("", "empty"),

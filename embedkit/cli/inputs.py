@@ -10,7 +10,7 @@ import numpy as np
 
 from embedkit.cli.console import say
 from embedkit.cli.options import Mapping, Reading
-from embedkit.io.columns import select, select_one
+from embedkit.io.columns import COORDINATE, select, select_one
 from embedkit.io.read import TableReader
 from embedkit.io.table import Table, abridged
 from embedkit.io.values import MAX_CLASSES, as_keys, as_labels
@@ -138,12 +138,25 @@ def read_map(
         reading = replace(reading, features=[columns])
     reader = TableReader(path, reading.spelling(), replace(reading.choice(keep), coordinates=True))
     table = reader.read()
-    if table.features.shape[1] > 3 and not columns:
-        names = abridged(table.feature_names or []) or table.features.shape[1]
-        raise ValueError(
-            f"{path} has more numeric columns than a map ({names}): name them with --coordinates"
-        )
+    names = table.feature_names or []
+    if not columns and not (names and all(map(COORDINATE.fullmatch, names))):
+        _check_guessed_map(path, table)
     return Input(table, reader)
+
+
+def _check_guessed_map(path: Path, table: Table) -> None:
+    """A row number or a class beside x and y must not become a third axis."""
+    values, names = table.features, table.feature_names
+    width = values.shape[1]
+    if width > 3 or (
+        width == 3 and isinstance(values, np.ndarray) and 0 < (values % 1 == 0).all(axis=0).sum() < 3
+    ):
+        raise ValueError(
+            f"{path} has numeric columns beside a map's ({abridged(names) if names else width}): "
+            "name the map's with --coordinates"
+        )
+    if names:
+        say(f"{path}: the coordinates are {abridged(names)}")
 
 
 def _has_keys(path: Path) -> bool:
@@ -156,6 +169,11 @@ def _order(found: Table, data: Table) -> Any:
     for name in sorted(shared, key=lambda name: name == ""):  # an unnamed index may only count rows
         wanted = as_keys(data.carried[name])
         rows = {key: row for row, key in enumerate(as_keys(found.carried[name]))}
-        if len(rows) == len(wanted) and rows.keys() == set(wanted):
+        if not len(rows) == len(set(wanted)) == len(wanted):
+            continue
+        unmatched = [key for key in wanted if key not in rows]
+        if not unmatched:
             return [rows[key] for key in wanted]
+        if name and 2 * len(unmatched) < len(wanted):
+            raise ValueError(f"the existing map has no row whose {name} is {abridged(unmatched)}")
     return slice(None)

@@ -35,6 +35,7 @@ def plot(
     """Draw coordinates as a figure or an interactive page; with --id and --time, as trails or a film."""
     from embedkit.cli.inputs import coloured_by, read_map
     from embedkit.cli.outputs import Outputs
+    from embedkit.core.modelfile import is_model_file
     from embedkit.io.values import as_keys, as_times
     from embedkit.plot import View
 
@@ -42,10 +43,10 @@ def plot(
     source = read_map(table, coordinates, reading, keep=[color, unit, time, *(hover or ())])
     fields: dict[str, Any] = coloured_by(source.labels([color] if color else None))
     if reference is not None:
-        is_model = reference.suffix.lower() == ".npz"
-        fields["reference"] = (
-            Machine().load(reference).embedding_ if is_model else read_map(reference, None).table.features
-        )
+        if is_model_file(reference):
+            fields["reference"] = Machine().load(reference).embedding_
+        else:
+            fields["reference"] = read_map(reference, None).table.features
         if "novelty" in source.table.carried.column_names:
             fields["novelty"] = source.reader.numbers.read([source.column("novelty")])[:, 0]
     if unit:

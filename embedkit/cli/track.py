@@ -70,6 +70,8 @@ def track(
                 "name the columns of units and times with --id and --time; one sensor needs only --time"
             )
         unit, time = "unit", "frame"
+    if time is None:
+        say("Without --time, each unit's rows are taken to be in order of time.")
     ids = as_keys(source.column(unit)) if unit else None
     if ids is not None and "" in ids:
         raise ValueError(f"{data}: data row {list(ids).index('') + 1} has no {unit}")

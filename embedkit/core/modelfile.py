@@ -40,6 +40,14 @@ def write(path: FilePath, manifest: Mapping[str, Any], arrays: Mapping[str, np.n
         archive.writestr(zipfile.ZipInfo(_SEAL), _seal(archive))
 
 
+def is_model_file(path: FilePath) -> bool:
+    """Whether a file is meant as a model, whatever its name. Only `read` checks that it is whole."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with blaming(path), zipfile.ZipFile(path) as archive:
+        return _MANIFEST in archive.namelist()
+
+
 def read(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The manifest and the arrays of an intact file. Never allocates much more than the file's size."""
     with open(path, "rb") as file, blaming(path):

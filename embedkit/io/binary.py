@@ -61,12 +61,13 @@ def npy_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
 
 def npz_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
     with zipfile.ZipFile(path) as archive:
-        shapes = {}
+        shapes, dtypes = {}, {}
         for member in archive.namelist():
             if not member.endswith(".npy"):
                 raise ValueError(f"{member} in it is not an array: is this a model file?")
             with archive.open(member) as file:
-                shapes[member.removesuffix(".npy")] = _header(file)[0]
+                name = member.removesuffix(".npy")
+                shapes[name], _, dtypes[name] = _header(file)
         if "format" in shapes and "shape" in shapes and "data" in shapes:
             from scipy import sparse
 
@@ -76,8 +77,13 @@ def npz_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
         matrices = [name for name, shape in shapes.items() if len(shape) > 1]
         key = _choose(spelling.key or ("X" if "X" in matrices else None), matrices, "matrix")
         n_rows = shapes[key][1 if spelling.frames and len(shapes[key]) == 3 else 0]
+        carried = [name for name, shape in shapes.items() if shape == (n_rows,)]
+        if pickled := [name for name in carried if dtypes[name].hasobject]:
+            raise ValueError(
+                f"{pickled[0]!r} holds Python objects, which are unsafe to load: save it with .astype(str)"
+            )
         with np.load(path) as arrays:
-            others = {name: arrays[name] for name, shape in shapes.items() if shape == (n_rows,)}
+            others = {name: arrays[name] for name in carried}
         with archive.open(key + ".npy") as file:
             yield from _array_blocks(file, others, spelling)
 
@@ -127,7 +133,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 def _array_blocks(file: IO[bytes], others: dict[str, np.ndarray], spelling: Spelling) -> Iterator[Block]:
     """One .npy array, read in turn: a memory map would count its whole file against the process."""
     shape, fortran, dtype = _header(file)
-    if dtype.kind not in "biuf" or not shape:
+    if dtype.kind not in "biuf" or not shape or 0 in shape[1:]:
         raise ValueError(f"the array must hold rows of numbers, not {dtype} of shape {shape}")
 
     def take(count: int) -> np.ndarray:

@@ -129,7 +129,7 @@ def _has_row_names(body: list[list[str]], width: int) -> bool:
     """Row names are distinct text or a rising count; a column of "1,5" cut at its commas is neither."""
     firsts = [cells[0].strip() for cells in body]
     if all(name.isdecimal() for name in firsts):
-        return width > 2 and len(set(firsts)) == len(firsts)
+        return width > 2 and all(int(a) < int(b) for a, b in pairwise(firsts))
     return len(set(firsts)) == len(firsts) and not any(map(is_quantity, firsts))
 
 

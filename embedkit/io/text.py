@@ -125,6 +125,12 @@ def text_blocks(path: Path, spelling: Spelling) -> Iterator[Block]:
             raise ValueError("the file is empty")
         dialect = Dialect.of(sample, spelling.delimiter)
         layout = find_layout(_head_rows(head, lines, dialect, spelling.skip), spelling.header, "line")
+        if len(layout.names) == 1 and "," in layout.names[0] and spelling.decimal is None:
+            # A spreadsheet that did not split a CSV file on opening it saves each line as one quoted cell.
+            raise ValueError(
+                f"the only column is {layout.names[0][:40]!r}: remove any quotes around whole lines or, "
+                "if it is one column, pass --decimal"
+            )
         notes = [*layout.notes, *(["Windows-1252 text"] if encoding == "Windows-1252" else [])]
         lines = islice(chain(head, lines), layout.start - 1 - spelling.skip, None)
         for cells, positions in _split(lines, dialect, layout):

@@ -60,4 +60,4 @@ def _rows_called(pattern: str, carried: pa.Table) -> list[int]:
 def _agreement(row: np.ndarray, expected: np.ndarray | float, tolerance: float) -> float:
     """The share of cells that are as expected, leaving out those where both are zero."""
     is_close = np.abs(row - expected) / np.abs(expected) <= tolerance
-    return np.count_nonzero(is_close) / max(np.count_nonzero((row != 0) | (expected != 0)), 1)
+    return int(is_close.sum()) / max(int(((row != 0) | (expected != 0)).sum()), 1)
