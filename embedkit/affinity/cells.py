@@ -1,10 +1,12 @@
 """Euclidean neighbour search over k-means cells, as wide as its own measured recall demands."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from embedkit.affinity.copies import with_few_copies
 from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Cells, Neighbors, scan
 from embedkit.core.codec import storable
@@ -88,7 +90,23 @@ class CellSearch:
             probes = self.centres.query(queries, width).indices
         else:
             probes = torch.arange(n_cells, dtype=torch.int32, device=queries.device).expand(len(queries), -1)
-        return scan(queries, self.cells, probes, k, skip)
+        return scan(queries, self._cells_for(k), probes, k, skip)
+
+    def _cells_for(self, k: int) -> Cells:
+        if self.centres is None:
+            return self.cells
+        if (cells := self._trimmed.get(k)) is None:
+            cells = self._trimmed[k] = with_few_copies(self.cells, k + 1)  # one may be the query itself
+        return cells
+
+    @cached_property
+    def _trimmed(self) -> dict[int, Cells]:
+        return {}
+
+    def release(self) -> None:
+        """Free the kernel's copies of the points until the next search."""
+        self._trimmed.clear()
+        self.cells.release()
 
     def _width(self, k: int) -> int:
         if self.centres is None:

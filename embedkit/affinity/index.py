@@ -72,7 +72,7 @@ class DenseIndex:
             rows = rows.to(self.points.device)
             return self._in_metric(self.search.query(self.points[rows], k, rows))
         found = self.search.query(self.points, k, torch.arange(self.n_rows, device=self.points.device))
-        self.search.cells.release()
+        self.search.release()
         return self._in_metric(found)
 
     def own_distances(self, rows: np.ndarray) -> np.ndarray:

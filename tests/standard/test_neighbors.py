@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -100,6 +102,19 @@ def test_centres_are_searched_approximately_too(monkeypatch):
     index = build_index(X)
     assert index.search.centres.centres is not None
     assert recall(X, index.own_neighbors(15)) >= 0.95
+
+
+@pytest.mark.parametrize("path", [nullcontext, tensors_only])
+def test_a_crowd_of_copies_is_not_scanned_whole(path):
+    X = np.random.default_rng(0).normal(size=(LARGE, 30))
+    X[::2] = 0  # nearer to most rows than any other row is
+    with path():
+        index = build_index(X)
+        found = index.own_neighbors(10)
+        assert len(index.search._cells_for(10).order) == LARGE // 2 + 11
+    assert recall(X, found) >= 0.95
+    assert found.indices[0].tolist() == list(range(2, 22, 2))
+    assert found.indices[-2].tolist() == list(range(0, 20, 2))
 
 
 def test_a_query_does_not_depend_on_its_batch():
