@@ -26,7 +26,7 @@ _SPACING_PER_GAP = (
 _AFFORDABLE_NODES = 1 << 23
 _ALWAYS_EXACT = 2500  # points, on a CPU
 _ALWAYS_EXACT_ON_TENSORS = 4096
-_CALLS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
+_STEPS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
 _HEADROOM = 1.25
 
 
@@ -57,7 +57,7 @@ class Repulsion:
         self.mesh = Mesh(_SPACING, dof)
         self._pull: Tensor | None = None
         self._exaggeration = 1.0
-        self._calls = 0
+        self._steps = 0  # not calls: reading the KL between steps must not change the map
         self._layout: Layout | None = None
         self._parts = None if segments is None else self._split(np.asarray(segments, np.int64))
 
@@ -74,6 +74,7 @@ class Repulsion:
     def observe(self, pull: Tensor, exaggeration: float) -> None:
         """Take note of each point's Σ p·u, which says how fine a mesh the next calls need."""
         self._pull, self._exaggeration = pull, exaggeration
+        self._steps += 1
         for rows, how in self._parts or []:
             if isinstance(how, Repulsion):
                 how.observe(pull[rows], exaggeration)
@@ -129,9 +130,8 @@ class Repulsion:
 
     def _plan_ahead(self, extent: Tensor) -> tuple[Layout, Tensor]:
         """Between plans the spacing follows the map's size, on the device."""
-        if self._layout is None or self._calls % _CALLS_PER_PLAN == 0:
+        if self._layout is None or self._steps % _STEPS_PER_PLAN == 0:
             self._layout, _ = self._plan([_HEADROOM * side + 10 for side in extent.tolist()])
-        self._calls += 1
         fitting = [extent[axis] / (size - 3) for axis, size in enumerate(self._layout.shape)]
         return self._layout, torch.stack(fitting).amax().clamp(min=1e-12).double()
 

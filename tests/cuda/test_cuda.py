@@ -6,7 +6,7 @@ import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
 
-from embedkit import TSNE, Affinities, DynamicTSNE, FrozenMap, ParametricTSNE, load, metrics
+from embedkit import TSNE, Affinities, DynamicTSNE, FrozenMap, ParametricTSNE, Phase, load, metrics
 from embedkit.core.device import computing, resolve_device
 
 LABELS = np.arange(5000) % 6
@@ -68,6 +68,14 @@ def test_standard_maps_repeat_and_match_the_cpus(gpu, small_thresholds):
 def test_options_start_as_on_the_cpu(gpu, small_thresholds, settings):
     models = [TSNE(device=d, max_iter=6, random_state=0, **settings).fit(X[:600]) for d in ("cuda", "cpu")]
     assert models[0].kl_divergence_ == pytest.approx(models[1].kl_divergence_, rel=0.1)
+
+
+def test_watching_the_kl_does_not_change_the_map(gpu, small_thresholds):
+    plain, watched = (
+        TSNE(device="cuda", schedule=[Phase(22)], callback=callback).fit_transform(X[:600])
+        for callback in (None, lambda progress: progress.kl < 0)
+    )
+    assert (plain == watched).all()
 
 
 def test_other_kinds_of_input(gpu):
