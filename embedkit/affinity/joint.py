@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.core.device import chunk_elements
 from embedkit.core.graph import Graph, inverse_permutation, starts_from
 from embedkit.core.kernels import as_array, inlined, kernel, primitive
 from embedkit.core.simd import LANES, equal_to, lowest_bit
-from embedkit.core.threads import parallel_for
+from embedkit.core.threads import parallel_for, slices
 
 
 @inlined
@@ -129,7 +130,14 @@ def symmetrize(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph
     n, k = indices.shape
     rank = torch.arange(n, device=p.device) if order is None else inverse_permutation(order)
     present = indices >= 0
-    rows, columns, halves = rank[:, None].expand(n, k)[present], rank[indices[present]], p[present] / 2
-    keys = torch.cat([rows * n + columns, columns * n + rows])
-    del rows, columns
-    return Graph.from_keys(keys, halves.repeat(2), n)
+    sources, targets = rank.int()[:, None].expand(n, k), rank.int()[indices]
+    parts = []
+    # Sorting takes about 100 bytes an edge, so the rows are joined a run at a time.
+    for run in slices(n, chunk_elements(p.device) // (2 * k)):
+        keys, halves = [], []
+        for rows, columns in ((sources, targets), (targets, sources)):
+            inside = (present & (rows >= run.start) & (rows < run.stop)).nonzero(as_tuple=True)
+            keys.append((rows[inside].long() - run.start) * n + columns[inside])
+            halves.append(p[inside] / 2)
+        parts.append(Graph.from_keys(torch.cat(keys), torch.cat(halves), run.stop - run.start, n))
+    return Graph.stacked(parts)

@@ -27,16 +27,23 @@ class Graph:
         return cls(torch.arange(n + 1, device=columns.device) * k, columns.int().flatten(), weights.flatten())
 
     @classmethod
-    def from_keys(cls, keys: Tensor, weights: Tensor, n: int) -> "Graph":
+    def from_keys(cls, keys: Tensor, weights: Tensor, n_rows: int, n: int) -> "Graph":
         """From edges numbered `row * n + column`, in any order. The weights of repeated edges add up."""
         keys, order = keys.sort(stable=True)
         weights = weights[order]
         del order
         keys, copies = keys.unique_consecutive(return_counts=True)
-        starts = torch.searchsorted(keys, torch.arange(n + 1, device=keys.device) * n)
+        starts = torch.searchsorted(keys, torch.arange(n_rows + 1, device=keys.device) * n)
         return cls(
             starts, (keys % n).int(), torch.segment_reduce(weights, "sum", lengths=copies, unsafe=True)
         )
+
+    @classmethod
+    def stacked(cls, parts: list["Graph"]) -> "Graph":
+        """The rows of these graphs, one below the other."""
+        pieces = [(part.starts.diff(), part.columns, part.weights) for part in parts]
+        counts, columns, weights = map(torch.cat, zip(*pieces, strict=True))
+        return cls(starts_from(counts), columns, weights)
 
     @classmethod
     def from_scipy(cls, matrix: scipy.sparse.csr_array, device: torch.device) -> "Graph":

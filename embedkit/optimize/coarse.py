@@ -70,5 +70,10 @@ def contract(groups: Tensor, graph: Graph, n_groups: int) -> Graph:
 
     Edges inside a group stay, as loops: they exert no force, but keep a lone group from taking long steps.
     """
-    keys = groups[graph.edge_rows()] * n_groups + groups[graph.columns]
-    return Graph.from_keys(keys, graph.weights * (n_groups / graph.n_rows), n_groups)
+    keys, weights = [], []
+    for rows, block in graph.blocks:  # most edges merge within their block, so the last sort is a small one
+        between = groups[rows][block.edge_rows()] * n_groups + groups[block.columns]
+        part = Graph.from_keys(between, block.weights * (n_groups / graph.n_rows), n_groups, n_groups)
+        keys.append(part.edge_rows() * n_groups + part.columns)
+        weights.append(part.weights)
+    return Graph.from_keys(torch.cat(keys), torch.cat(weights), n_groups, n_groups)

@@ -90,7 +90,8 @@ def test_new_rows_get_a_conditional_over_the_reference():
 
 
 @pytest.mark.parametrize("k", [1, 5, 8, 13, 47, 48, 49, 100, 200])
-def test_symmetrize_against_the_dense_sum(k, either_path):
+def test_symmetrize_against_the_dense_sum(k, either_path, monkeypatch):
+    monkeypatch.setattr("embedkit.affinity.joint.chunk_elements", lambda _: 10_000)
     rng, n = np.random.default_rng(k), 420
     indices = np.stack([rng.permutation(np.delete(np.arange(n), i))[:k] for i in range(n)]).astype(np.int32)
     p = rng.uniform(0.1, 1, (n, k)).astype(np.float32)
@@ -121,7 +122,8 @@ def test_thinning_does_not_echo_data_drawn_with_the_same_seed():
     assert float(thinned(graph, 0).weights.sum()) == pytest.approx(2000, rel=0.02)
 
 
-def test_contraction_sums_the_edges_between_groups(either_path):
+def test_contraction_sums_the_edges_between_groups(either_path, monkeypatch):
+    monkeypatch.setattr("embedkit.core.graph.chunk_elements", lambda _: 10_000)
     graph, groups = Affinities(X).graph, np.arange(400) % 7
     members = np.eye(7)[groups]
     expected = members.T @ graph.to_scipy() @ members * 7 / 400
