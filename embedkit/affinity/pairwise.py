@@ -149,14 +149,13 @@ class PairwiseIndex:
             return np.array(features, np.float64, order="C")
         if self._sparse_rows:
             return self._sparse_rows.distances(scipy.sparse.csr_array(features, dtype=np.float64))
-        queries = dense(features).astype(np.float64)
-        parts = slices(self.n_rows, 8 * _BLOCK_ELEMENTS // queries.shape[1])
-        return np.hstack(
-            [
-                distances_between(queries, dense(self.reference[part]), self.metric, self.params)
-                for part in parts
-            ]
-        )
+        block, size = np.empty((features.shape[0], self.n_rows)), 8 * _BLOCK_ELEMENTS // features.shape[1]
+        for rows in slices(len(block), size):
+            queries = dense(features[rows]).astype(np.float64)
+            for part in slices(self.n_rows, size):
+                reference = dense(self.reference[part])
+                block[rows, part] = distances_between(queries, reference, self.metric, self.params)
+        return block
 
 
 def distances_between(

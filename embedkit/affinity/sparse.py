@@ -8,7 +8,8 @@ import scipy.sparse
 from embedkit.core.kernels import kernel
 from embedkit.core.preprocess import centred, robust_frame, unit_for
 
-SPARSE_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation")
+_MANHATTAN = ("manhattan", "cityblock", "l1")
+SPARSE_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation", *_MANHATTAN)
 _ROUNDING = 1e-14
 
 
@@ -18,6 +19,7 @@ class SparseRows:
     def __init__(self, reference: scipy.sparse.csr_array, metric: str) -> None:
         self.metric = metric
         self.angular = metric in ("cosine", "correlation")
+        self.manhattan = metric in _MANHATTAN
         centre, reach = robust_frame(reference)
         self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
         self.centre = centre * (not self.angular)  # a product loses the digits that a common offset takes
@@ -34,7 +36,7 @@ class SparseRows:
     def _moments(self, rows: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """What centring takes off a product, as a factor per row, and each row's squared length after it."""
         means = rows.sum(axis=1) * (self.metric == "correlation") / np.sqrt(rows.shape[1])
-        squares = rows.multiply(rows).sum(axis=1)
+        squares = (abs(rows) if self.manhattan else rows.multiply(rows)).sum(axis=1)
         norms = squares - means**2
         return means, np.where(norms > _ROUNDING * squares, norms, 0)
 
@@ -42,25 +44,29 @@ class SparseRows:
         queries = centred(queries, self.centre) / self.unit
         block = np.zeros((queries.shape[0], len(self.norms)))
         parts = [part for m in (queries, self.by_column) for part in (m.indptr, m.indices, m.data)]
-        _fill_distances(*parts, *self._moments(queries), self.means, self.norms, self.angular, block)
+        moments = *self._moments(queries), self.means, self.norms
+        _fill_distances(*parts, *moments, self.angular, self.manhattan, block)
         if self.metric == "euclidean":
             np.sqrt(block, out=block)
         if not self.angular and self.unit != 1:
-            block *= self.unit ** (1 if self.metric == "euclidean" else 2)
+            block *= self.unit ** (2 if self.metric == "sqeuclidean" else 1)
         return block
 
 
 @kernel
 def _fill_distances(
     starts: Any, columns: Any, values: Any, column_starts: Any, rows: Any, entries: Any,
-    query_means: Any, query_norms: Any, means: Any, norms: Any, angular: bool, block: Any,
+    query_means: Any, query_norms: Any, means: Any, norms: Any, angular: bool, manhattan: bool, block: Any,
 ) -> None:  # fmt: skip
     for q in range(len(block)):
         products, mean, norm = block[q], query_means[q], query_norms[q]
         for position in range(starts[q], starts[q + 1]):
             column, value = columns[position], values[position]
             for entry in range(np.uint64(column_starts[column]), np.uint64(column_starts[column + 1])):
-                products[np.uint64(rows[entry])] += value * entries[entry]
+                # |a - b| = |a| + |b| - 2·overlap, just as (a - b)² = a² + b² - 2·ab.
+                other = entries[entry]
+                overlap = (abs(value) + abs(other) - abs(value - other)) / 2 if manhattan else value * other
+                products[np.uint64(rows[entry])] += overlap
         # What is left of an equal row's distance is rounding, and becomes zero.
         if angular:
             for j in range(len(products)):

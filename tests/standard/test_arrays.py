@@ -85,7 +85,9 @@ def test_the_callers_data_is_never_written(form, settings):
     assert (start == COUNTS[:, :2]).all()
 
 
-@pytest.mark.parametrize("settings", [{}, {"scale": True}, {"pca": 5}, {"metric": "cosine"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"scale": True}, {"pca": 5}, {"metric": "cosine"}, {"metric": "manhattan"}], ids=str
+)
 def test_sparse_input_is_never_made_dense(settings):
     X, n = blobs(300), 300
     columns = np.tile(np.arange(10) * 100_000, n)
