@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse
 import torch
+from torch import Tensor
 
 from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Neighbors
-from embedkit.core.preprocess import sample_rows
+from embedkit.core.preprocess import centred, robust_frame, sample_rows, unit_for
+from embedkit.core.threads import parallel_map, slices
+from embedkit.core.validation import Matrix
 
 if TYPE_CHECKING:
     from embedkit.affinity.pairwise import PairwiseIndex
@@ -28,23 +31,43 @@ def graph_neighbors(index: "PairwiseIndex", k: int) -> Neighbors | None:
     """Every reference row's neighbours, or None if the search cannot serve the metric or reach the recall."""
     if index.metric not in _DEGREES or set(index.params) - {"p"} or 8 * k > index.n_rows:
         return None
-    rows = index.reference / index.unit
-    if scipy.sparse.issparse(rows):
-        rows = scipy.sparse.csr_matrix(rows)
-    elif _DEGREES[index.metric]:
-        rows -= np.median(rows[sample_rows(index.n_rows, 512)], axis=0)
+    rows = _in_float32(index)
     sample = torch.from_numpy(sample_rows(index.n_rows, RECALL_SAMPLE))
     truth = index.own_neighbors(k, sample).distances
     for width in (max(30, k + 1), max(60, 2 * k)):
-        found = _without_self(*_descend(rows.astype(np.float32), index, width), k, index.device)
-        if recall_is_enough(found.distances[sample], truth):
+        found = _without_self(*_descend(rows, index, width), k, index.device)
+        if recall_is_enough(_true_distances(index, sample, found.indices[sample]), truth):
+            if not _DEGREES[index.metric]:
+                found.distances.div_(index.unit)
             if len(short := (found.indices < 0).any(dim=1).nonzero()[:, 0]):
                 found.indices[short], found.distances[short] = index.own_neighbors(k, short)
             return found
     return None
 
 
-def _descend(rows: np.ndarray, index: "PairwiseIndex", width: int) -> tuple[np.ndarray, np.ndarray]:
+def _in_float32(index: "PairwiseIndex") -> Matrix:
+    """The rows at a place and scale that float32 can hold, with the same distances in `index.unit`."""
+    rows = index.reference
+    centre, reach = robust_frame(rows)
+    if _DEGREES[index.metric]:
+        rows = centred(rows, centre) / index.unit
+    else:
+        rows = rows / unit_for(max(reach, np.abs(centre).max()))
+    return (scipy.sparse.csr_matrix(rows) if scipy.sparse.issparse(rows) else rows).astype(np.float32)
+
+
+def _true_distances(index: "PairwiseIndex", rows: Tensor, neighbors: Tensor) -> Tensor:
+    """Our own distances to the neighbours found: a search must not be judged by the ones that it reports."""
+    chosen, columns = rows.numpy(), neighbors.cpu().numpy()
+    parts = parallel_map(
+        lambda part: np.take_along_axis(index.own_distances(chosen[part]), columns[part], axis=1),
+        slices(len(chosen), 16),
+    )
+    distances = np.where(columns < 0, np.inf, np.concatenate(parts) / index.unit)
+    return torch.tensor(distances, dtype=torch.float32, device=index.device)
+
+
+def _descend(rows: Matrix, index: "PairwiseIndex", width: int) -> tuple[np.ndarray, np.ndarray]:
     with _one_at_a_time, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find")  # short rows are repaired
         from pynndescent import NNDescent

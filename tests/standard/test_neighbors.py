@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 
-from embedkit.affinity import build_index, pairwise
+from embedkit.affinity import build_index, graph_search, pairwise
 from embedkit.affinity.cells import EXACT_ROWS
 from embedkit.core.device import computing
 from embedkit.core.kernels import tensors_only
@@ -151,3 +151,21 @@ def test_pynndescent_serves_large_inputs_of_other_metrics(monkeypatch):
     np.testing.assert_allclose(
         found.distances[50:60] * index.unit, nearest(cdist(X[50:60], X, "cityblock"), 21)[:, 1:], rtol=0.05
     )
+
+
+def test_a_graph_search_is_not_judged_by_its_own_distances(monkeypatch):
+    X = np.random.default_rng(0).random((400, 6))
+    wrong = (np.arange(400)[:, None] + np.arange(30)) % 400, np.zeros((400, 30))
+    monkeypatch.setattr(graph_search, "_descend", lambda *_: wrong)
+    assert graph_search.graph_neighbors(build_index(X, "manhattan"), 10) is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "factor", "offset"), [("cosine", 1e-30, 0), ("cosine", 1e30, 0), ("euclidean", 1, 1e9)]
+)
+def test_a_graph_search_gets_sparse_rows_that_float32_can_hold(metric, factor, offset):
+    X = np.random.default_rng(0).random((50, 6))
+    index = build_index(scipy.sparse.csr_array(X * factor + offset), metric)
+    rows = graph_search._in_float32(index).toarray()
+    assert 1e-3 < np.abs(rows).max() < 1e3
+    np.testing.assert_allclose(cdist(rows, rows, metric), cdist(X, X, metric), atol=1e-5)
