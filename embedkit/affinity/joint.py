@@ -117,8 +117,10 @@ def _symmetrize_dense(indices: Tensor, p: Tensor, order: Tensor | None) -> Graph
     if order is not None:
         matrix = matrix[order][:, order]
     present = (matrix := matrix + matrix.T) > 0
-    columns = torch.arange(n, dtype=torch.int32, device=p.device).expand(n, n)[present]
-    return Graph(starts_from(present.sum(dim=1)), columns, matrix[present])
+    # In numpy, because torch would first list the position of every entry, at 16 bytes each.
+    mask, columns = present.numpy(), np.broadcast_to(np.arange(n, dtype=np.int32), (n, n))
+    counts, *edges = map(torch.from_numpy, (mask.sum(axis=1), columns[mask], matrix.numpy()[mask]))
+    return Graph(starts_from(counts), *edges)
 
 
 @primitive(_symmetrize_kernel)
