@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -37,9 +37,11 @@ def resolve_device(device: DeviceLike, n_rows: int, given: torch.device | None =
 
 @contextmanager
 def computing(n_jobs: int | None = None) -> Iterator[None]:
-    """The setting of every public call: a thread budget, and a plain error when the GPU is full."""
+    """Around every public call: a thread budget, no autocast, a plain error when the GPU is full."""
     try:
-        with thread_budget(n_jobs):
+        with thread_budget(n_jobs), ExitStack() as stack:
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(kind, enabled=False))
             yield
     except torch.OutOfMemoryError as error:
         raise MemoryError(

@@ -85,6 +85,14 @@ def test_global_state_is_left_as_found(run):
     assert state() == before
 
 
+def test_a_callers_autocast_does_not_reach_the_map():
+    model = TSNE(method="fft", init=30 * X[:500, :2], max_iter=5)
+    with torch.autocast("cpu"):
+        inside = model.fit_transform(X[:500])
+        assert torch.is_autocast_enabled("cpu")
+    assert (inside == model.fit_transform(X[:500])).all()
+
+
 def test_calls_from_several_threads():
     def fit(seed):
         model = TSNE(random_state=seed, max_iter=30).fit(X[:5000])
