@@ -24,6 +24,7 @@ _SPACING_PER_GAP = (
     0.35  # on a wider mesh, tight clusters lose their inner order and thin curves lock to the grid
 )
 _AFFORDABLE_NODES = 1 << 23
+_FEWEST_ON_A_MESH = 400  # among fewer points, the error in a point's own term swamps its sum
 _ALWAYS_EXACT = 2500  # points, on a CPU
 _ALWAYS_EXACT_ON_TENSORS = 4096
 _STEPS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
@@ -99,7 +100,7 @@ class Repulsion:
     def _with_self(self, points: Tensor) -> Forces:
         n, d = points.shape
         on_kernels = uses_kernels(points)
-        method = self.method
+        method = "exact" if self.method == "fft" and n < _FEWEST_ON_A_MESH else self.method
         if method == "auto" and (d > 3 or n <= (_ALWAYS_EXACT if on_kernels else _ALWAYS_EXACT_ON_TENSORS)):
             method = "exact"
         if method in ("auto", "fft"):

@@ -89,6 +89,13 @@ def test_options_give_good_maps(settings):
     assert trustworthiness(DIGITS, Y) > (0.96 if Y.shape[1] == 1 or "scale" in settings else 0.98)
 
 
+@pytest.mark.parametrize(("n", "perplexity"), [(3, 1), (40, 5)])
+def test_fft_reports_the_true_kl_of_a_tiny_map(n, perplexity):
+    model = TSNE(method="fft", perplexity=perplexity).fit(DIGITS[:n])
+    truth = true_kl(Affinities(DIGITS[:n], perplexity), model.embedding_)
+    assert model.kl_divergence_ == pytest.approx(truth, abs=0.01)
+
+
 def test_lasting_exaggeration_tightens_the_map():
     assert np.ptp(TSNE(exaggeration=4).fit_transform(DIGITS)) < np.ptp(TSNE().fit_transform(DIGITS)) / 2
 
