@@ -17,12 +17,11 @@ from embedkit.forces.tree import tree_repulsion
 
 METHODS = ("auto", "exact", "barnes_hut", "fft")
 DIVERGED = "The map has diverged. Lower the learning_rate, or leave it at 'auto'."
+LARGEST_EXTENT = 1e15  # beyond it, squared distances are near the end of float32
 
 _SPACING = 0.6
 _REFINEMENTS = (4, 2.8, 2, 1.4)
-_SPACING_PER_GAP = (
-    0.35  # on a wider mesh, tight clusters lose their inner order and thin curves lock to the grid
-)
+_SPACING_PER_GAP = 0.35  # on a wider mesh, tight clusters lose their order and thin curves lock to it
 _AFFORDABLE_NODES = 1 << 23
 _FEWEST_ON_A_MESH = 400  # among fewer points, the error in a point's own term swamps its sum
 _ALWAYS_EXACT = 2500  # points, on a CPU
@@ -118,7 +117,7 @@ class Repulsion:
 
     def _plan(self, extent: list[float]) -> tuple[Layout, float]:
         """The widest mesh that still tells neighbours apart, or as near to it as is affordable."""
-        if not sum(extent) < 1e15:
+        if not sum(extent) < LARGEST_EXTENT:
             raise FloatingPointError(DIVERGED)
         # A mean u of 1 / (1 + d²) gives the usual distance between neighbours. Exaggeration drowns errors.
         closeness = 0.0 if self._pull is None else float(self._pull.mean())

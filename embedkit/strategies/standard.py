@@ -22,7 +22,7 @@ from embedkit.core.validation import (
     like_input,
 )
 from embedkit.forces import Repulsion, check_method
-from embedkit.forces.repulsion import DIVERGED
+from embedkit.forces.repulsion import DIVERGED, LARGEST_EXTENT
 from embedkit.optimize import (
     Divergence,
     EarlyStop,
@@ -161,7 +161,7 @@ class TSNE(AtlasEstimator):
             result = descend(
                 objective, start, phases, callback=callback, early_stop=early_stop, present=present
             )
-            if not result.points.isfinite().all():
+            if not result.points.abs().max() < LARGEST_EXTENT:
                 raise FloatingPointError(DIVERGED)
             self.kl_divergence_ = objective.cost(result.points)
             embedding, index = present(result.points), affinities.index

@@ -160,3 +160,9 @@ def test_seeds():
         TSNE(init="random", max_iter=5).fit_transform(IRIS)
         != TSNE(init="random", max_iter=5).fit_transform(IRIS)
     ).any()
+
+
+@pytest.mark.parametrize("method", ["exact", "barnes_hut", "fft"])
+def test_a_diverged_map_is_an_error(method):
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        TSNE(learning_rate=1e30, method=method, max_iter=20).fit(DIGITS)
