@@ -12,7 +12,7 @@ demo: $(VENV)/installed-plot
 test: export NUMBA_CACHE_DIR := $(CURDIR)/build/numba-cache
 test: lint
 	rm -rf "$(NUMBA_CACHE_DIR)"
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
