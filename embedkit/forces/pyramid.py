@@ -17,7 +17,6 @@ from embedkit.core.simd import LANES, at_most, load, load_points, lowest_bit, sp
 
 OPENED = 8  # groups opened per level: the kernel sum then errs by about 2%, nearly the same everywhere
 _WIDEST_TOP = 128
-_MARGIN_SHARE, _MARGIN = 0.05, 2.0  # of the extent, and in kernel widths
 
 
 def spatial_order(points: Tensor) -> Tensor:
@@ -48,7 +47,6 @@ class Pyramid:
     blocks: Tensor  # (blocks, c + 2, 8) float32
     boxes: Tensor  # (blocks above the last level, 2c, 8): lowest, then highest coordinates
     starts: tuple[int, ...]
-    bounds: Tensor  # (2, c): the corners of the map with a margin
 
     @classmethod
     def build(cls, points: Tensor) -> "Pyramid":
@@ -72,11 +70,8 @@ class Pyramid:
             low, high = low.view(-1, LANES, c).amin(dim=1), high.view(-1, LANES, c).amax(dim=1)
             boxes.insert(0, torch.cat([low, high], dim=1))
         starts = tuple(sum(map(len, levels[:level])) for level in range(depth + 2))
-        low, high = low.amin(dim=0), high.amax(dim=0)
-        margin = _MARGIN_SHARE * (high - low) + _MARGIN
-        bounds = torch.stack([low - margin, high + margin])
         corners = torch.cat(boxes).view(-1, LANES, 2 * c)
-        return cls(torch.cat(levels).mT.contiguous(), corners.mT.contiguous(), starts, bounds)
+        return cls(torch.cat(levels).mT.contiguous(), corners.mT.contiguous(), starts)
 
     @property
     def blur(self) -> float:

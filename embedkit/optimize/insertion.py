@@ -4,8 +4,9 @@ The cost has a minimum near every island that holds neighbours, and attraction a
 are. So eight scouts set out from the nearest neighbours under attraction, which is cheap, and the two best
 that end apart go on under the whole cost. A row with an anchor starts the second of these there.
 
-A row whose neighbours are scattered over the whole map costs least far outside it, where q is nearly
-uniform. That place says nothing, so rows without an anchor are kept within the map's bounds.
+A row whose neighbours are scattered costs least in empty space, where q is nearly uniform. That place says
+nothing, so the minimum is sought within a leash of one of the row's neighbours. Only a firm anchor
+lengthens the leash, and at most to the anchor's own distance from them.
 """
 
 from math import log
@@ -41,6 +42,7 @@ _FINALISTS = 2
 _STEPS, _MOMENTUM = 6, 0.6  # of one leg; scouts go one, finalists `_LEGS`
 _LEGS = 3
 _REACH = 1.0  # squared distance within which two scouts count as one, and gathered sources still serve
+_LEASH = 2.0  # kernel widths; about 99% of a t-SNE map's own points have another this near
 
 
 @inlined
@@ -112,9 +114,32 @@ def _squared_gap(first: Any, second: Any) -> Any:
     return total(squared_norm(first - second)) / LANES
 
 
+@inlined
+def _nearest(point: Any, near: Any, enough: float) -> tuple[int, float]:
+    """The neighbour nearest to `point`, or the first that is near `enough`, and its squared distance."""
+    best, least = 0, np.inf
+    for j in range(near.shape[1]):
+        squared = 0.0
+        for axis in range(len(point)):
+            squared += (point[axis] - near[axis, j]) ** 2
+        if squared < least:
+            best, least = j, squared
+        if least <= enough:
+            break
+    return best, least
+
+
+@inlined
+def _rein_in(point: Any, near: Any, leash: float) -> None:
+    """Draw `point` towards its nearest neighbour until their squared distance is at most `leash`."""
+    j, squared = _nearest(point, near, leash)
+    for axis in range(len(point) if squared > leash else 0):
+        point[axis] = near[axis, j] + (point[axis] - near[axis, j]) * np.sqrt(leash / squared)
+
+
 @kernel
 def _insert_rows(
-    start: int, stop: int, points: Any, blocks: Any, boxes: Any, bounds: Any, starts: Any,
+    start: int, stop: int, points: Any, blocks: Any, boxes: Any, starts: Any,
     blur: float, dof: float, axes: Any,
     neighbors: Any, p: Any, anchors: Any, stiffness: Any, positions: Any, kl: Any,
     near: Any, sources: Any, chosen: Any, merits: Any, one_hot: Any, scores: Any, state: Any,
@@ -131,7 +156,8 @@ def _insert_rows(
         anchor, scouts = splat_point(anchors, i, axes), load_points(near, 0, width, axes)
         scouts, costs = _scout(points, neighbors[i, :count], p[i], scouts, anchor, stiffness[i], dof, axes)
         store(scores, 0, costs)
-        lowest = np.inf
+        gap = _nearest(anchors[i], near, _LEASH**2)[1]
+        lowest, leash = np.inf, max(_LEASH**2, gap * min(1.0, stiffness[i] * gap))
         for finalist in range(_FINALISTS):
             best = 0
             for lane in range(1, _SCOUTS):
@@ -155,9 +181,7 @@ def _insert_rows(
                     gather_sources(blocks, boxes, starts, centre, axes, sources, chosen, merits)
                 if leg < _LEGS:
                     _walk(state, near, sources, blur, anchor, stiffness[i], dof, axes)
-                    for axis in range(c if stiffness[i] == 0 else 0):
-                        value, low, high = state[0, axis], bounds[0, axis], bounds[1, axis]
-                        state[0, axis] = low if value < low else high if value > high else value
+                    _rein_in(state[0], near, leash)
             divergence = _divergence(here, near, _repel(here, sources, blur, dof, axes)[1], dof, axes)
             cost = divergence + stiffness[i] * _squared_gap(here, anchor)
             if finalist == 0 or cost < lowest:
@@ -169,7 +193,7 @@ def _insert_rows(
 def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
     (m, k), c, n_blocks = ties.p.shape, points.shape[1], pyramid.source_blocks
     positions, kl = np.empty((m, c), np.float32), np.empty(m, np.float32)
-    arrays = map(as_array, (points, pyramid.blocks, pyramid.boxes, pyramid.bounds))
+    arrays = map(as_array, (points, pyramid.blocks, pyramid.boxes))
     fixed = *arrays, np.array(pyramid.starts), pyramid.blur, float(dof), axes_of(points)
 
     def run(start: int, stop: int) -> None:
@@ -201,8 +225,15 @@ def _insert_chunk(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> t
         leg = [Phase(_STEPS, momentum=_MOMENTUM, max_step=None)]
         return descend(objective, trials.flatten(0, 1), leg, use_gains=False).points.view_as(trials)
 
+    def rein_in(trials: Tensor) -> Tensor:
+        squared, nearest = (trials[:, :, None] - near[:, None]).square().sum(dim=3).min(dim=2)
+        posts, slack = near[rows[:, None], nearest], (leash[:, None] / squared).sqrt()[..., None]
+        return trials.where(slack >= 1, posts + (trials - posts) * slack)
+
     near = points[ties.neighbors.where(ties.neighbors >= 0, ties.neighbors[:, :1])]
     objective, rows = ConditionalDivergence(near, ties, dof), torch.arange(len(near), device=near.device)
+    gap = (ties.anchors[:, None] - near).square().sum(dim=2).amin(dim=1)
+    leash = (gap * (ties.stiffness * gap).clamp(max=1)).clamp(min=_LEASH**2)
     ranks = torch.arange(_SCOUTS, device=near.device)
     scouts = walk(near[:, ranks * (ranks < near.shape[1])])
     _, costs = objective.costs(scouts.flatten(0, 1))
@@ -212,13 +243,11 @@ def _insert_chunk(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> t
         lowest, best = costs.min(dim=1)
         picks.append(scouts[rows, best.where(lowest.isfinite(), first)])
         costs = costs.masked_fill((scouts - picks[-1][:, None]).square().sum(dim=2) < _REACH, torch.inf)
-    anchored = ties.stiffness[:, None] > 0
-    picks[-1] = ties.anchors.where(anchored, picks[-1])
+    picks[-1] = ties.anchors.where(ties.stiffness[:, None] > 0, picks[-1])
     finalists = centres = torch.stack(picks, dim=1)
     objective.sources = pyramid.sources(centres.flatten(0, 1))
     for _ in range(_LEGS):
-        finalists = walk(finalists)
-        finalists = finalists.where(anchored[:, None], finalists.clamp(*pyramid.bounds))
+        finalists = rein_in(walk(finalists))
         centres = finalists.where((finalists - centres).square().sum(dim=2, keepdim=True) > _REACH, centres)
         objective.sources = pyramid.sources(centres.flatten(0, 1))
     kl, costs = objective.costs(finalists.flatten(0, 1))

@@ -34,11 +34,16 @@ def exact_kl(positions, p, Y, dof=1.0):
 
 
 def lowest_kl(p, Y, dof=1.0):
-    """Try every neighbour's position and a grid over the whole map, then refine the best."""
+    """Try every neighbour's position and a grid over the whole map, then refine the best within the leash."""
+
+    def cost(positions):
+        leashed = cdist(np.atleast_2d(positions), Y[p > 0]).min(axis=1) <= 2
+        return np.where(leashed, exact_kl(positions, p, Y, dof), np.inf)
+
     sides = np.linspace(Y.min(axis=0) - 5, Y.max(axis=0) + 5, int(1000 ** (1 / Y.shape[1]))).T
     trials = np.vstack([Y[p > 0], np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, Y.shape[1])])
-    starts = trials[np.argsort(exact_kl(trials, p, Y, dof))[:3]]
-    return min(minimize(lambda y: exact_kl(y, p, Y, dof)[0], start).fun for start in starts)
+    starts = trials[np.argsort(cost(trials))[:3]]
+    return min(minimize(lambda y: cost(y)[0], start, method="Nelder-Mead").fun for start in starts)
 
 
 @pytest.mark.parametrize(("n_components", "dof"), [(1, 1.0), (2, 1.0), (3, 1.0), (2, 0.5)])
