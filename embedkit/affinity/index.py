@@ -28,7 +28,7 @@ _ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "eucli
 class DenseIndex:
     """Serves every metric that is Euclidean distance between centred or normalised rows.
 
-    Distances are in multiples of `unit`, which is 1 unless the data's scale is too extreme for float32.
+    Points are in multiples of `unit`, which is 1 unless the data's scale is too extreme for float32.
     """
 
     metric: str
@@ -55,6 +55,11 @@ class DenseIndex:
     @property
     def n_rows(self) -> int:
         return len(self.points)
+
+    @property
+    def distance_unit(self) -> float:
+        """What a reported distance of 1 is in the metric."""
+        return self.unit * self.unit if self.metric in _SQUARED else self.unit
 
     @property
     def order(self) -> Tensor | None:

@@ -81,6 +81,10 @@ class PairwiseIndex:
             index.unit = unit_for(np.quantile(sample[sample > 0], 0.5, method="lower"))
         return index
 
+    @property
+    def distance_unit(self) -> float:
+        return self.unit
+
     def query(self, features: Matrix, k: int) -> Neighbors:
         """The k nearest reference rows to each new row; a "precomputed" row holds its distances."""
         return self._nearest(features, k, None)

@@ -75,6 +75,12 @@ def test_zero_rows_give_an_empty_result(case):
     assert [len(part) for part in placed.transfer(np.arange(len(X)))] == [0, 0]
 
 
+def test_squared_distances_of_large_values_are_in_the_inputs_units(digits):
+    X, new = 1e7 * digits.X, 1e7 * digits.new[:5]
+    placed = FrozenMap(metric="sqeuclidean").fit(X, digits.Y).place(new)
+    np.testing.assert_allclose(placed.distances[:, 0], cdist(new, X, "sqeuclidean").min(axis=1), rtol=1e-4)
+
+
 def test_neighbors_are_the_true_ones(digits):
     new = digits.new + np.random.default_rng(0).normal(size=digits.new.shape) * 0.1  # no ties
     placed = digits.frozen.place(new)
@@ -265,10 +271,6 @@ def test_frozen_map_is_a_scikit_learn_estimator(monkeypatch):
     check_estimator(FrozenMap(perplexity=2))
 
 
-def test_rows_that_belong_nowhere_stay_on_the_map(digits):
+def test_rows_that_belong_nowhere_stay_beside_the_map(digits):
     mixed = np.random.default_rng(0).permuted(digits.X, axis=0)  # each pixel from another image
-    margin = 0.05 * np.ptp(digits.Y, axis=0) + 2.001
-    positions = digits.tsne.transform(mixed)
-    assert (positions > digits.Y.min(axis=0) - margin).all() and (
-        positions < digits.Y.max(axis=0) + margin
-    ).all()
+    assert cdist(digits.tsne.transform(mixed), digits.Y).min(axis=1).max() < 2.001

@@ -236,7 +236,7 @@ class _Chunk:
 
     @property
     def distances(self) -> Tensor:
-        shown, unit = self.found.distances[:, :_EVIDENCE], self.atlas.index.unit
+        shown, unit = self.found.distances[:, :_EVIDENCE], self.atlas.index.distance_unit
         return shown.contiguous() if unit == 1 else shown.double() * unit
 
     @property
