@@ -1,7 +1,8 @@
-"""Calibrating novelty when the principal components have followed the noise of their own rows.
+"""Calibrating novelty on held-out rows, where leaving out one row at a time would mislead.
 
-Such rows lie farther apart in the components than new rows ever do, so a scale calibrated on them calls
-nothing novel. Rows that took no part in finding the components score as new rows will.
+Principal components that have followed the noise of their own rows spread those rows more widely than new
+ones, so that nothing seems novel. Readings over time lie beside those just before and after them, so that
+everything seems novel.
 """
 
 from math import ceil
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
+from torch import Tensor
 
 from embedkit.affinity.index import build_index
 from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
 from embedkit.core.preprocess import InputSpace, sample_rows
+from embedkit.core.timeline import Timeline, count_within
 from embedkit.core.validation import Matrix
 
 _FOLDS = 10
@@ -29,19 +32,61 @@ def cross_fitted_novelty(
         return None
     values = space.check(X, finite=False)
     n = values.shape[0]
-    if n < 2 * _FOLDS or _leverage(values, space) < _HARMLESS_LEVERAGE:
+    if not _follows_noise(values, space):
         return None
     order, size = np.random.default_rng(0).permutation(n), min(n // _FOLDS, CALIBRATION_ROWS)
-    k = min(SCORED_NEIGHBORS, n - 1) * (n - size) // n  # reaches as far among the fewer rows
-    scores = []
-    for fold in range(min(_FOLDS, ceil(_ENOUGH_ROWS / size))):
-        held = order[fold * size : (fold + 1) * size]
-        others = values[np.setdiff1d(order, held)]
-        refitted, features = InputSpace.fit(others, scale=scale, pca=space.axes.shape[1])
-        index = build_index(features, metric, metric_params)
-        found = index.query(refitted.apply(values[held]), k)
-        scores.append(isolation(found.distances))
+    folds = [order[fold * size : (fold + 1) * size] for fold in range(min(_FOLDS, ceil(_ENOUGH_ROWS / size)))]
+    scores = [
+        _scores(*_refitted(values, held, held, space, scale), metric, metric_params, n) for held in folds
+    ]
     return NoveltyScale.fit(torch.cat(scores))
+
+
+def path_novelty(
+    values: Matrix, timeline: Timeline, space: InputSpace, distance_unit: float,
+    *, scale: bool, metric: Any, metric_params: Any,
+) -> NoveltyScale | None:  # fmt: skip
+    """The scale for `isolation` of distances in `distance_unit`, or None if the readings are too few.
+
+    Every unit's path is cut into stretches. A fold takes another stretch from each unit, so that no stage
+    which all units pass through is held out whole.
+    """
+    n, unit = values.shape[0], timeline.unit
+    if n < 2 * _FOLDS:
+        return None
+    fold_of_row = (count_within(unit) * _FOLDS // np.bincount(unit)[unit] + unit) % _FOLDS
+    features = None if _follows_noise(values, space) else space.apply(values)
+    rng, scores = np.random.default_rng(0), []
+    for fold in np.unique(fold_of_row):
+        held = np.flatnonzero(fold_of_row == fold)
+        scored = rng.permutation(held)[: ceil(len(held) * CALIBRATION_ROWS / n)]
+        if features is None:
+            known, new = _refitted(values, held, scored, space, scale)
+        else:
+            known, new = features[fold_of_row != fold], features[scored]
+        scores.append(_scores(known, new, metric, metric_params, n, distance_unit))
+    return NoveltyScale.fit(torch.cat(scores))
+
+
+def _refitted(
+    values: Matrix, held: np.ndarray, scored: np.ndarray, space: InputSpace, scale: bool
+) -> tuple[Matrix, Matrix]:
+    """The rows that are not `held`, and the `scored` ones, on the components of the former alone."""
+    assert space.axes is not None
+    others = values[np.setdiff1d(np.arange(values.shape[0]), held)]
+    refitted, features = InputSpace.fit(others, scale=scale, pca=space.axes.shape[1])
+    return features, refitted.apply(values[scored])
+
+
+def _scores(known: Matrix, new: Matrix, metric: Any, params: Any, n_rows: int, unit: float = 1.0) -> Tensor:
+    k = min(SCORED_NEIGHBORS, n_rows - 1) * known.shape[0] // n_rows  # reaches as far among the fewer rows
+    index = build_index(known, metric, params, exact=True)
+    return isolation(index.query(new, k).distances * (index.distance_unit / unit))
+
+
+def _follows_noise(values: Matrix, space: InputSpace) -> bool:
+    enough = space.axes is not None and values.shape[0] >= 2 * _FOLDS
+    return enough and _leverage(values, space) >= _HARMLESS_LEVERAGE
 
 
 def _leverage(values: Matrix, space: InputSpace) -> float:

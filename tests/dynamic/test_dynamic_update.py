@@ -8,6 +8,8 @@ import pytest
 import scipy.sparse
 import torch
 from fleets import fleet, jump, long_form, nearest_labels, radius, steps
+from scipy.signal import lfilter
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 from embedkit import DynamicTSNE, load
@@ -99,6 +101,32 @@ def test_pooled_updates_report_novelty_and_ignore_their_batch():
     assert np.isfinite(Y).all()
     assert model.novelty_.argmax() == 7
     assert model.novelty_[7] > 0.99 > 0.8 > np.median(model.novelty_)
+
+
+def test_pooled_readings_that_belong_nowhere_stay_beside_the_map():
+    model = DynamicTSNE(scope="pooled").fit(FRAMES)
+    between = FRAMES[0].mean(axis=0) + 0.2 * np.random.default_rng(0).normal(size=(5, 60, 6))
+    Y = model.update(between)[-1]
+    assert cdist(Y, model.embedding_.reshape(-1, 2)).min(axis=1).max() < 2.5
+
+
+@pytest.mark.parametrize(("n_frames", "n_units"), [(2000, 1), (200, 10)])
+def test_smooth_sensors_raise_few_false_alarms(n_frames, n_units):
+    shocks = np.random.default_rng(0).normal(size=(n_frames + n_frames // 4, n_units, 8))
+    frames = lfilter([1], [1, -0.9], shocks, axis=0)
+    model = DynamicTSNE(scope="pooled").fit(frames[:n_frames])
+    model.update(frames[n_frames:])
+    assert (model.novelty_ > 0.99).mean() < 0.04
+    assert 0.35 < np.median(model.novelty_) < 0.65
+    model.update(frames[-1] + 10)
+    assert (model.novelty_ > 0.99).all()
+
+
+def test_pooled_novelty_stays_calibrated_when_components_follow_noise():
+    X = np.random.default_rng(0).normal(size=(400, 200))
+    model = DynamicTSNE(pca=50).fit(X[:300])
+    model.update(X[300:])
+    assert 0.35 < np.median(model.novelty_) < 0.65
 
 
 def test_one_sensor_goes_on_row_by_row():

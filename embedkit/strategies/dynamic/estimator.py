@@ -10,6 +10,7 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
+from embedkit.affinity.crossfit import path_novelty
 from embedkit.affinity.steps import step_lengths
 from embedkit.core.clock import Interval
 from embedkit.core.device import DeviceLike, computing, resolve_device
@@ -70,18 +71,9 @@ class DynamicTSNE(Saveable, MapEstimator):
     """
 
     _saved = (
-        *(
-            "embedding_",
-            "scope_",
-            "stability_",
-            "kl_divergence_",
-            "n_iter_",
-            "n_frames_",
-            "steps_",
-            "novelty_",
-        ),
-        *("space_", "n_features_in_", "feature_names_in_", "_n_features_out", "_live", "_unnamed_units"),
-    )
+        "embedding_", "scope_", "stability_", "kl_divergence_", "n_iter_", "n_frames_", "steps_", "novelty_",
+        "_live", "_unnamed_units",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -127,11 +119,15 @@ class DynamicTSNE(Saveable, MapEstimator):
         """
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings = Readings.of(X)
-            problem, space, point_of_row = self._prepare(readings, ids, times)
+            problem, space, values, point_of_row = self._prepare(readings, ids, times)
             settings, timeline = problem.settings, problem.timeline
             solution = problem.solve(settings.stability, callback, point_of_row)
             map_steps = step_lengths(solution.points, timeline.previous)
-            self._live, self._fleet = Live.after(problem, solution)
+            comparison = {"metric": settings.metric, "metric_params": settings.metric_params}
+            novelty = problem.index and path_novelty(
+                values, timeline, space, problem.index.distance_unit, scale=self.scale, **comparison
+            )
+            self._live, self._fleet = Live.after(problem, solution, novelty)
 
         self._unnamed_units = len(timeline.unit_ids) if ids is None else 0
         self._adopt_space(space, settings.n_components)
@@ -192,7 +188,10 @@ class DynamicTSNE(Saveable, MapEstimator):
                 stabilities = [0.0, *(middle * 4.0**power for power in range(-2, 3))]
             return [sweep_point(problem, stability, callback) for stability in stabilities]
 
-    def _prepare(self, readings: Readings, ids: Any, times: Any) -> tuple[Problem, InputSpace, np.ndarray]:
+    def _prepare(
+        self, readings: Readings, ids: Any, times: Any
+    ) -> tuple[Problem, InputSpace, Matrix, np.ndarray]:
+        """The problem, its preprocessing, its points' values before that, and each row's point."""
         if self.metric == "precomputed":
             raise ValueError(
                 "DynamicTSNE follows units through their features; metric cannot be 'precomputed'."
@@ -203,7 +202,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         space, features = InputSpace.fit(values, scale=self.scale, pca=self.pca)
         device = resolve_device(self.device, features.shape[0], device_of(readings.example))
         problem = Problem(features, timeline, self._settings(features, timeline), device)
-        return problem, replace(space, columns=readings.columns), point_of_row
+        return problem, replace(space, columns=readings.columns), values, point_of_row
 
     def _settings(self, features: Matrix, timeline: Timeline) -> Settings:
         perplexity = check_perplexity(self.perplexity, features.shape[0])

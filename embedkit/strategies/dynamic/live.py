@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from embedkit.affinity import build_index
+from embedkit.affinity.novelty import NoveltyScale
 from embedkit.affinity.steps import step_lengths
 from embedkit.core.clock import Times, elapsed, later_by
 from embedkit.core.codec import storable
@@ -59,12 +60,16 @@ class Live:
     landmarks: tuple[Matrix, np.ndarray] | None  # otherwise: the features and points of the last full frame
 
     @classmethod
-    def after(cls, problem: Problem, solution: Solution) -> tuple["Live", Fleet]:
+    def after(
+        cls, problem: Problem, solution: Solution, novelty: NoveltyScale | None
+    ) -> tuple["Live", Fleet]:
         timeline, features, points = problem.timeline, problem.features, solution.points
         atlas = landmarks = None
         if problem.index is not None:
             embedding = torch.as_tensor(points, device=problem.device)
-            atlas = Atlas.build(problem.index, embedding, perplexity=problem.settings.perplexity)
+            atlas = Atlas.build(
+                problem.index, embedding, perplexity=problem.settings.perplexity, novelty=novelty
+            )
         else:
             rows = np.flatnonzero(timeline.frame == problem.full_frames[-1])
             landmarks = features[rows], points[rows]
