@@ -72,7 +72,9 @@ class Times:
             wanted = "a plain number" if self.kind == NUMBERS else "a duration such as '15min', '1h' or '1d'"
             raise ValueError(f"The times are {self.kind}, so interval must be {wanted}, not {interval!r}.")
         if self.values.dtype.kind == "f" or isinstance(width, float):
-            return Times(np.floor(self.values / width + _BIN_TOLERANCE) * width, self.kind)
+            bins = self.values / width
+            rounding = 2 * np.spacing(np.abs(bins))  # considerable for seconds since 1970
+            return Times(np.floor(bins + (_BIN_TOLERANCE + rounding)) * width, self.kind)
         offsets = self.values - _FIRST_MONDAY if self.values.dtype.kind == "M" else self.values
         return Times(self.values - offsets % width, self.kind)
 

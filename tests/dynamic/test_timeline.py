@@ -49,6 +49,12 @@ def test_links_match_a_plain_search(seed):
         assert previous[row] == max(earlier, key=times.__getitem__, default=-1)
 
 
+@pytest.mark.parametrize("rate", [10, 50, 1000])
+def test_readings_at_the_interval_each_get_a_bin_at_epoch_seconds(rate):
+    times = (1_700_000_000 * rate + np.arange(500)) / rate
+    assert Timeline.of(500, times=times).points(1 / rate)[0].n_frames == 500
+
+
 def test_text_ids_are_not_numbers():
     timeline = Timeline.of(3, ["007", "7", "007"], [0, 0, 1])
     assert timeline.unit_ids[timeline.unit].tolist() == ["007", "7", "007"]
