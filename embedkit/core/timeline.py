@@ -22,6 +22,8 @@ class Timeline:
     @classmethod
     def of(cls, n_rows: int, ids: Any = None, times: Any = None) -> "Timeline":
         """Without `ids` all rows are one unit's; without `times` each unit's rows count 0, 1, 2, ..."""
+        if isinstance(ids, str) and n_rows > 1:
+            raise ValueError(f"ids needs one entry per row, such as table[{ids!r}], not the text {ids!r}.")
         labels = np.zeros(n_rows, np.int64) if ids is None else parse_ids(ids)
         _check_length("ids", len(labels), n_rows)
         unit_ids, unit = np.unique(labels, return_inverse=True)
@@ -96,7 +98,12 @@ def parse_ids(ids: Any) -> np.ndarray:
         _refuse_missing(~np.isfinite(labels))
         whole = np.all((labels == np.round(labels)) & (np.abs(labels) < 2.0**63))
         return labels.astype(np.int64) if whole else labels
-    return labels if labels.dtype.kind in "iuU" else np.array([str(label) for label in labels], dtype=str)
+    if labels.dtype.kind in "iu":
+        return labels
+    if labels.dtype.kind != "U":
+        labels = np.array([item.decode() if isinstance(item, bytes) else str(item) for item in labels], str)
+    _refuse_missing(labels == "")
+    return labels
 
 
 def split_frames(data: Any) -> list[Any] | None:

@@ -61,6 +61,11 @@ def test_text_ids_are_not_numbers():
     assert timeline.previous.tolist() == [-1, -1, 0]
 
 
+@pytest.mark.parametrize("kind", [bytes, object])
+def test_ids_in_bytes_are_text(kind):
+    assert Timeline.of(2, np.array([b"007", b"7"], kind)).unit_ids.tolist() == ["007", "7"]
+
+
 def test_without_times_each_unit_counts_its_own_rows():
     assert Timeline.of(5, list("abaab")).frame.tolist() == [0, 0, 1, 2, 1]
 
@@ -87,6 +92,8 @@ def test_binning(times, interval, frames):
         (["a", "a"], ["2024-01-01T10:00+01:00", "2024-01-01T09:00Z"], "at time 2024-01-01T09:00Z"),
         (None, [3, 3], "pass ids"),
         (["a", None], [1, 2], "id of row 1 is missing"),
+        (["a", ""], [1, 2], "id of row 1 is missing"),
+        ("engine", [1, 2], "one entry per row"),
         (["a", np.nan], [1, 2], "id of row 1 is missing"),
         (pd.Series(["a", pd.NA], dtype="string"), [1, 2], "id of row 1 is missing"),
         (["a", "b"], [1, np.nan], "time of row 1"),
