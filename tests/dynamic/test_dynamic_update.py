@@ -129,6 +129,13 @@ def test_pooled_novelty_stays_calibrated_when_components_follow_noise():
     assert 0.35 < np.median(model.novelty_) < 0.65
 
 
+def test_pooled_units_that_report_one_by_one_share_a_frame():
+    model = DynamicTSNE(scope="pooled").fit(FRAMES[:3])
+    for unit in range(3):
+        model.update(FRAMES[3, [unit]], ids=[unit], time=3)
+        assert (model.n_frames_, model.steps_.frame[0]) == (4, 3)
+
+
 def test_one_sensor_goes_on_row_by_row():
     X = np.random.default_rng(0).normal(size=(110, 4)).cumsum(axis=0)
     model = DynamicTSNE().fit(X[:100])

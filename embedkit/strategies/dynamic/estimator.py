@@ -150,7 +150,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         """
         check_is_fitted(self)
         assert self.space_ is not None
-        live, fleet, first_frame = self._live, self._fleet, self._live.n_frames
+        live, fleet = self._live, self._fleet
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings = Readings.of(X, self.space_.columns)
             values = self.space_.check(readings.values, owner=type(self).__name__)
@@ -163,7 +163,7 @@ class DynamicTSNE(Saveable, MapEstimator):
                 added = live.add(fleet, self.space_.apply(values), timeline, device, callback)
             else:
                 added = Added(np.empty((0, self._n_features_out), np.float32), *np.empty((3, 0), np.float32))
-        self.n_frames_ = live.n_frames
+        self.n_frames_, first_frame = live.n_frames, live.n_frames - timeline.n_frames
         self.novelty_ = added.novelty[point_of_row] if live.settings.pooled else None
         self.steps_ = Steps.of(timeline, added.input_step, added.map_step, point_of_row, first_frame)
         return readings.in_input_form(added.points[point_of_row])

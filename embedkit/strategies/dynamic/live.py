@@ -118,12 +118,12 @@ class Live:
         ids, times = timeline.unit_ids[timeline.unit], timeline.times.values
         rounds = count_within(timeline.unit) if self.settings.pooled else timeline.frame
         order = np.argsort(rounds, kind="stable")
+        if self.settings.pooled:  # units may report one by one for the latest frame
+            self.n_frames += timeline.n_frames - int(times[0] == self.last_time[0])
         parts = [
             self._add_round(fleet, features[rows], ids[rows], times[rows], device, callback)
             for rows in np.split(order, np.cumsum(np.bincount(rounds))[:-1])
         ]
-        if self.settings.pooled:
-            self.n_frames += timeline.n_frames
         return Added(*(np.concatenate(field)[np.argsort(order)] for field in zip(*parts, strict=True)))
 
     def _add_round(
