@@ -49,6 +49,8 @@ class Encoder:
         """The JSON for `value`; `where` is its dotted path, which names its arrays."""
         if id(value) in self._supplied:
             return {"$": "supplied", "name": self._supplied[id(value)]}
+        if type(value).__name__ == "NAType":  # a gap in a pandas column
+            return None
         if isinstance(value, timedelta):
             value = np.timedelta64(value)
         if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):

@@ -113,6 +113,12 @@ def test_annotations_and_plain_numpy_access(tmp_path):
         assert json.loads(archive["manifest.json"])["settings"]["perplexity"] == 5
 
 
+def test_annotations_may_have_gaps(tmp_path):
+    model = reference_model()
+    model.annotations_ = {"kind": pd.Series(["a", None], dtype="string")}
+    assert reloaded(model, tmp_path).annotations_["kind"].tolist() == ["a", None]
+
+
 def test_saving_is_repeatable_and_needs_a_fit(tmp_path):
     with pytest.raises(NotFittedError):
         FrozenMap().save(tmp_path / "a")
