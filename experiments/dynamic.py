@@ -153,15 +153,15 @@ def turbofan(args: argparse.Namespace) -> None:
 
     scaled = StandardScaler().fit_transform(sensors)
     truth = scoring.input_neighbors(scaled, 10)
-    rows, maps = [["the sensors themselves", held_out_r2(scaled), "", "", "", ""]], {}
+    rows, maps = [["the sensors themselves", held_out_r2(scaled), "", "", "", "", ""]], {}
     for name, stability in {"default": "auto", "stability=0": 0}.items():
         run = runner.run(engines, sensors, engine, cycle, stability, limit=args.limit)
         Y, steps = run.value
         step, recall = np.nanmean(steps), scoring.overlap(truth, scoring.map_neighbors(Y, 10))
-        relative = step / np.sqrt(Y.var(axis=0).sum())
-        rows.append(
-            [name, held_out_r2(Y), f"{step:.2f}", f"{relative:.3f}", f"{recall:.3f}", f"{run.seconds:.2f}"]
-        )
+        # The mean includes hops to and from the island, which are real and which no link holds back.
+        relative = np.array([step, np.nanmedian(steps)]) / np.sqrt(Y.var(axis=0).sum())
+        shares = [f"{share:.3f}" for share in (*relative, recall)]
+        rows.append([name, held_out_r2(Y), f"{step:.2f}", *shares, f"{run.seconds:.2f}"])
         maps[name] = Y
 
     # Stricter: the held-out engines have no part in the map, and arrive by update.
@@ -170,9 +170,10 @@ def turbofan(args: argparse.Namespace) -> None:
     placed = model.update(sensors[new], ids=engine[new], time=cycle[new])
     score = KNeighborsRegressor(30).fit(model.embedding_, life[old]).score(placed, life[new])
     rows.append(
-        ["20 engines by update", f"{score:.3f}", f"{np.nanmean(model.steps_.map_step):.2f}", "", "", ""]
+        ["20 engines by update", f"{score:.3f}", f"{np.nanmean(model.steps_.map_step):.2f}", "", "", "", ""]
     )
-    report.print_table(["turbofan", "R² of life", "mean step", "step / radius", "recall@10", "seconds"], rows)
+    steps = ["mean step", "mean step / radius", "median step / radius"]
+    report.print_table(["turbofan", "R² of life", *steps, "recall@10", "seconds"], rows)
     draw_engines(maps, life, engine)
 
 
