@@ -124,9 +124,10 @@ class DynamicTSNE(Saveable, MapEstimator):
             solution = problem.solve(settings.stability, callback, point_of_row)
             map_steps = step_lengths(solution.points, timeline.previous)
             comparison = {"metric": settings.metric, "metric_params": settings.metric_params}
-            novelty = problem.index and path_novelty(
-                values, timeline, space, problem.index.distance_unit, scale=self.scale, **comparison
-            )
+            novelty = None
+            if problem.index is not None:
+                unit = problem.index.distance_unit
+                novelty = path_novelty(values, timeline, space, unit, scale=self.scale, **comparison)
             self._live, self._fleet = Live.after(problem, solution, novelty)
 
         self._unnamed_units = len(timeline.unit_ids) if ids is None else 0
