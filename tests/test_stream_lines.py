@@ -109,6 +109,14 @@ def test_a_bad_json_line_is_flagged_in_its_place():
     assert (records[-1]["input_sum"], records[-1]["n"]) == ("mine", 123456789012345678901234567890)
 
 
+def test_a_gap_as_python_writes_it_spoils_only_a_feature():
+    sent = [{"id": 'a "NaN"', "a": 1, "b": 2, "c": 3, "n": np.nan}, {"id": "x", "a": 1, "b": -np.inf, "c": 3}]
+    assert run("\n".join(map(json.dumps, sent))) == [
+        {"id": 'a "NaN"', "n": None, "sum": 123, "error": None},
+        {"id": "x", "sum": None, "error": "line 2: 'b' is missing"},
+    ]
+
+
 @pytest.mark.parametrize("first", ["2,3", "1,x,3", "garbage", "device is starting up now", ",,x"])
 def test_a_bad_first_line_does_not_end_the_stream(first):
     assert sums(run(f"{first}\n1,2,3\n")) == [None, 123]

@@ -1,6 +1,7 @@
 """Batches of CSV or JSON Lines to features and back: one line out for each line in, good or bad."""
 
 import csv
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ from embedkit.io.totals import Totals
 from embedkit.io.write import delimited, displaced, result_column, short_floats, with_results
 
 Line = tuple[int, str]  # its number in the stream, its text
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 
 
 @dataclass
@@ -55,6 +57,13 @@ def split_line(text: str, dialect: Dialect) -> list[str]:
         return list(next(dialect.reader([text])))
     except csv.Error as error:
         raise ValueError(f"a quote does not pair up ({error})") from None
+
+
+def decode_json(text: str) -> Any:
+    """Python and others write a gap as NaN, which JSON lacks. It is read as null."""
+    if "NaN" in text or "Infinity" in text:
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or "null", text)
+    return msgspec.json.decode(text)
 
 
 class CsvCodec:
@@ -165,7 +174,7 @@ class JsonCodec:
                 if usual := self._read_usual(text):
                     numbers, record = usual
                 else:
-                    record = msgspec.json.decode(text)
+                    record = decode_json(text)
                     numbers = self._take_features(record)
             except (ValueError, RecursionError) as error:
                 errors[row], numbers = str(error), [np.nan] * self.width

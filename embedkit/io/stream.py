@@ -4,12 +4,11 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-import msgspec
 import numpy as np
 
 from embedkit.io.columns import Choice, choose_features, match_names, model_columns
 from embedkit.io.layout import Layout, column_names, filled_length, uncommented
-from embedkit.io.line_codecs import CsvCodec, JsonCodec, Line, Rows, split_line, unreadable
+from embedkit.io.line_codecs import CsvCodec, JsonCodec, Line, Rows, decode_json, split_line, unreadable
 from embedkit.io.numbers import is_missing, is_quantity
 from embedkit.io.table import Block, Spelling, abridged
 from embedkit.io.text import Dialect
@@ -63,7 +62,7 @@ class _Opening:
 
     def _examine(self, number: int, text: str) -> None:
         with suppress(ValueError, RecursionError):
-            if isinstance(msgspec.json.decode(text), dict | list):
+            if isinstance(decode_json(text), dict | list):
                 self.codec = JsonCodec(self.choice)
                 return
         dialect = Dialect.of([text[: 1 << 17] + "\n"], self.spelling.delimiter)
