@@ -237,3 +237,17 @@ def test_refusals_name_the_cause_and_write_nothing(counts, reference, query):
         with pytest.raises(ValueError, match=message):
             map_query(cells, atlas, **options)
         assert (list(cells.obs), list(cells.obsm)) == (["type", "size"], [])
+
+
+@pytest.mark.parametrize("form", ["log of plain counts", "unrecorded log2"])
+def test_other_logarithms_land_where_their_counts_do(form):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.5, 3, (3, 120))[np.arange(300) % 3]).astype(np.float32)
+    normalised = 1e4 * counts / counts.sum(axis=1, keepdims=True)
+    reference, plain = ad.AnnData(np.log1p(normalised[:240])), ad.AnnData(counts[240:])
+    logs = np.log1p(counts) if form == "log of plain counts" else np.log2(1 + normalised)
+    query = ad.AnnData(logs[240:])
+    embed(reference)
+    map_query(plain, reference)
+    assert map_query(query, reference).n_novel < 5
+    np.testing.assert_allclose(query.obsm["X_tsne"], plain.obsm["X_tsne"], atol=0.05)

@@ -34,7 +34,6 @@ class Expression:
     def __init__(self, adata: Any, values: Any) -> None:
         self.adata, self.values = adata, values
         self.sample = _sample(values)
-        self.log_base = float(adata.uns.get("log1p", {}).get("base") or np.e)
         self.mean, self.std = np.zeros(adata.n_vars), np.ones(adata.n_vars)
         self.is_scaled = self._is_scaled()
         if self.is_scaled:
@@ -65,6 +64,13 @@ class Expression:
         if self.sample.max() > _LARGEST_LOG or _has_one_total(self.sample):
             return "linear"
         return "logarithms"
+
+    @cached_property
+    def log_base(self) -> float:
+        """As recorded; else the base that gives the cells one total, as other tools' log2 does."""
+        if "log1p" in self.adata.uns or self.state != "logarithms":
+            return float(self.adata.uns.get("log1p", {}).get("base") or np.e)
+        return next((base for base in (np.e, 2.0, 10.0) if _has_one_total(base**self.sample - 1)), np.e)
 
     def unlogged(self, values: np.ndarray) -> np.ndarray:
         return np.expm1(values * np.log(self.log_base)) if self.state == "logarithms" else values
@@ -144,7 +150,11 @@ class Conversion:
 
     def _plan_matching_totals(self) -> None:
         query, reference = self.query, self.reference
-        if query.state == "counts" or query.normalised is None or reference.normalised is None:
+        if query.state == "counts" or reference.normalised is None:
+            return
+        if query.normalised is None:
+            if _is_whole(query.unlogged(query.sample)):  # logarithms of plain counts
+                self._plan_normalising()
             return
         own, target = (np.median(side[0].sum(axis=1)) for side in (query.normalised, reference.normalised))
         if abs(own / target - 1) > 1e-3 or query.log_base != reference.log_base:
