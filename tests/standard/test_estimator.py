@@ -71,7 +71,7 @@ def test_a_numeric_learning_rate_takes_scikit_learns_steps():
         {"schedule": "classic"},
         {"schedule": "fast", "learning_rate": 100},
         {"schedule": [Phase(50, 4, 0.5), Phase(150, momentum=0.9)]},
-        {"init": "random", "random_state": np.random.RandomState(0)},
+        {"init": "random", "random_state": 0},
         {"init": "spectral"},
         {"perplexity": [5, 50]},
         {"metric": "cosine"},
@@ -156,6 +156,8 @@ def test_seeds():
     first, again, other = (TSNE(random_state=seed, max_iter=50).fit_transform(IRIS) for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
+    drawn = [TSNE(random_state=np.random.RandomState(3), max_iter=5).fit_transform(IRIS) for _ in range(2)]
+    assert (drawn[0] == drawn[1]).all()
     assert (
         TSNE(init="random", max_iter=5).fit_transform(IRIS)
         != TSNE(init="random", max_iter=5).fit_transform(IRIS)
