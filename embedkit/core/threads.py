@@ -6,12 +6,13 @@ to call from several threads or after a fork, none of which OpenMP or Numba's ow
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -42,9 +43,14 @@ class _Process:
         self.blas_limit: Any = None
 
 
-@cache
+@lru_cache(maxsize=1)
+def _controller(_n_modules: int) -> Any:
+    """Finding the loaded libraries takes milliseconds, so it is only done again after an import."""
+    return ThreadpoolController()
+
+
 def _native_pools(api: str) -> Any:
-    return ThreadpoolController().select(user_api=api)
+    return _controller(len(sys.modules)).select(user_api=api)
 
 
 def _start_worker() -> None:

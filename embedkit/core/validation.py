@@ -40,12 +40,22 @@ def as_matrix(X: Any, *, min_rows: int = 0, name: str = "X", finite: bool = True
     """Any two-dimensional numeric input as a `Matrix`, copied only if its type or layout demands it."""
     names = column_names(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype in (np.float32, np.float64)):
-        X = _convert(X, name)
+        try:
+            X = _convert(X, name)
+        except (ValueError, TypeError) as error:
+            if others := [column for column in names or () if not _holds_numbers(X[column])]:
+                raise ValueError(f"{name} has columns that are not numbers: {_some(others)}.") from error
+            raise
     if X.shape[0] < min_rows:
         raise ValueError(f"{name} has {X.shape[0]} sample(s), but at least {min_rows} rows are needed.")
     if finite:
         _require_finite(X, name, names)
     return X
+
+
+def _holds_numbers(column: Any) -> bool:
+    values = np.asarray(column)
+    return values.dtype.kind not in "mMSU" and not any(isinstance(value, str) for value in values.flat)
 
 
 def _convert(X: Any, name: str) -> Matrix:

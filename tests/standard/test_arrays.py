@@ -250,3 +250,9 @@ def test_precomputed_distances():
 def test_a_job_too_large_for_memory_is_refused(settings):
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
         TSNE(**settings).fit(np.zeros((1_000_000, 2), np.float32))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_text_column_is_named(frame):
+    with pytest.raises(ValueError, match="not numbers: 'kind'"):
+        quick(frame({"size": COUNTS[:, 0], "kind": ["a", "b"] * 60}))
