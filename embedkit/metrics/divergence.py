@@ -18,6 +18,7 @@ from embedkit.affinity import (
 from embedkit.affinity.index import DenseIndex
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.preprocess import bounded
+from embedkit.core.seeds import generator
 from embedkit.core.validation import check_number
 from embedkit.forces import edge_cost, exact_repulsion
 from embedkit.metrics.rows import index_for, paired, scored_rows
@@ -72,7 +73,8 @@ def _sampled_edge_cost(
     """log(n·p / w) on one edge of each row, drawn by p(j|i). Its mean is that of `edge_cost`."""
     found = index.own_neighbors(k, rows)
     p = conditional_probabilities(found.distances, perplexity)
-    draws = torch.tensor(np.random.default_rng(0).random((len(rows), 1), np.float32), device=p.device)
+    strata = (generator(0, "edges").permutation(len(rows)) + 0.5) / len(rows)  # steadier than free draws
+    draws = torch.tensor(strata[:, None], dtype=p.dtype, device=p.device)
     cumulative = p.cumsum(dim=1)
     picks = (cumulative < draws * cumulative[:, -1:]).sum(dim=1, keepdim=True)
     others, forward = found.indices.gather(1, picks)[:, 0].long(), p.gather(1, picks)[:, 0]
