@@ -87,11 +87,12 @@ def gentle_schedule(n_rows: int, early_exaggeration: float, exaggeration: float)
     """
     early = max(early_exaggeration, exaggeration)
     size = min(6.0, max(1.0, (n_rows / 3000) ** 0.5))
+    easing, growing = (50, 200) if n_rows <= _FEW_ROWS else (120, 160)  # long curves need a slow release
     return [
         Phase(150, max(early, min(early**2, 100)), 0.96, final_exaggeration=early, max_step=0.1 * size),
-        Phase(120, early, 0.95, final_exaggeration=exaggeration, max_step=0.3 * size),
-        Phase(160, exaggeration, 0.96, max_step=0.5 * size),
-        Phase(70, exaggeration, 0.85, max_step=size),
+        Phase(easing, early, 0.95, final_exaggeration=exaggeration, max_step=0.3 * size),
+        Phase(growing, exaggeration, 0.96, max_step=0.5 * size),
+        Phase(170, exaggeration, 0.85, max_step=size),
     ]
 
 
