@@ -134,17 +134,27 @@ def test_a_3d_map_rotates_and_keeps_its_camera_between_frames(open_page):
     points = np.linspace(-1, 1, 200)[:, None] * [1, -1, 0]
     tab = open_page(View([points, points]))
     panel = tab.locator(".map")
-    before = np.ptp(where(pixels_of(panel), BLUE)[:, 0])
-    point_at(tab, panel, (300, 100))
-    tab.mouse.down()
-    for x in (320, 360, 400):  # at a hand's pace: Plotly's camera follows the pointer with a lag
-        point_at(tab, panel, (x, 100))
-        tab.wait_for_timeout(150)
-    tab.mouse.up()
-    turned = np.ptp(where(pixels_of(panel), BLUE)[:, 0])
+
+    def width_at_rest():
+        widths = []
+        while len(widths) < 20 and (len(widths) < 3 or len(set(widths[-3:])) > 1):
+            tab.wait_for_timeout(100)
+            widths.append(np.ptp(where(pixels_of(panel), BLUE)[:, 0]))
+        return widths[-1]
+
+    turned = before = width_at_rest()
+    for _ in range(15):  # Plotly's camera follows the clock, so on a busy machine a drag turns it less
+        point_at(tab, panel, (300, 100))
+        tab.mouse.down()
+        for x in (310, 330, 350):
+            point_at(tab, panel, (x, 100))
+            tab.wait_for_timeout(150)
+        tab.mouse.up()
+        if (turned := width_at_rest()) < 0.8 * before:
+            break
     assert turned < 0.8 * before
     tab.get_by_role("slider").fill("0")
-    assert np.ptp(where(pixels_of(panel), BLUE)[:, 0]) == pytest.approx(turned, abs=10)
+    assert width_at_rest() == pytest.approx(turned, abs=10)
 
 
 def test_more_panels_than_a_browser_has_webgl_contexts(open_page):
