@@ -2,7 +2,7 @@
 
     python experiments/operations.py
 
-The data is the synthetic set of cuda.py, on which nothing was tuned. The last line is a fit on a busy machine.
+The data is the synthetic set of cuda.py, on which nothing was tuned. Last comes a fit on a busy machine.
 """
 
 import multiprocessing
