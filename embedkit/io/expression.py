@@ -5,6 +5,7 @@ without saying which layer they touched or the total that cells were normalised 
 a sample of the values.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -69,8 +70,8 @@ class Expression:
     def log_base(self) -> float:
         """As recorded; else the base that gives the cells one total, as other tools' log2 does."""
         if "log1p" in self.adata.uns or self.state != "logarithms":
-            return float(self.adata.uns.get("log1p", {}).get("base") or np.e)
-        return next((base for base in (np.e, 2.0, 10.0) if _has_one_total(base**self.sample - 1)), np.e)
+            return float(self.adata.uns.get("log1p", {}).get("base") or math.e)
+        return next((base for base in (math.e, 2.0, 10.0) if _has_one_total(base**self.sample - 1)), math.e)
 
     def unlogged(self, values: np.ndarray) -> np.ndarray:
         return np.expm1(values * np.log(self.log_base)) if self.state == "logarithms" else values
