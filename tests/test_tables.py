@@ -18,9 +18,11 @@ from embedkit.io import binary, text
 from embedkit.io.columns import Choice
 from embedkit.io.numbers import NumberReader
 from embedkit.io.read import TableReader
+from embedkit.io.results import with_results
 from embedkit.io.table import Spelling
+from embedkit.io.targets import check_targets
 from embedkit.io.values import as_labels, as_times
-from embedkit.io.write import check_targets, table_writer, with_results
+from embedkit.io.write import table_writer
 
 VALUES = np.array([[1.5, -2.25, 1200.5], [2.5, 3.125, 13400.25], [0.5, 4.75, 900], [7.5, 1, 1500]])
 NAMES = ["width", "height", "mass"]

@@ -18,10 +18,11 @@ from embedkit.affinity.index import NeighborIndex, build_index
 from embedkit.affinity.joint import symmetrize
 from embedkit.affinity.novelty import NoveltyScale
 from embedkit.affinity.scan import Neighbors
+from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.preprocess import InputSpace
-from embedkit.core.validation import as_matrix, check_integer, device_of
+from embedkit.core.validation import as_matrix, device_of
 
 _BYTES_PER_NEIGHBOR = 28  # its index and probability, and up to two edges of the joint graph
 

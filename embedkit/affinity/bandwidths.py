@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.core.arguments import check_number
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.core.simd import LANES, exp2, keep_first, load, splat, store, total
 from embedkit.core.threads import parallel_for, slices
-from embedkit.core.validation import check_number
 
 Perplexity = float | Sequence[float]
 

@@ -11,7 +11,7 @@ from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Cells, Neighbors, scan
 from embedkit.core.codec import storable
 from embedkit.core.graph import starts_from
-from embedkit.core.preprocess import sample_rows
+from embedkit.core.matrices import sample_rows
 from embedkit.core.threads import slices
 
 EXACT_ROWS = 4096  # up to here, comparing all pairs is as quick as building cells
@@ -77,11 +77,9 @@ class CellSearch:
                 queries.new_empty((len(queries), k), dtype=torch.int32), queries.new_empty((len(queries), k))
             )
             # Taken cell by cell, a part's queries still share their visits.
-            order, _ = (
-                self.centres._group(queries)
-                if self.centres
-                else (torch.arange(len(queries), device=queries.device), None)
-            )
+            order = torch.arange(len(queries), device=queries.device)
+            if self.centres:
+                order, _ = self.centres._group(queries)
             for rows in (order[part] for part in parts):
                 piece = self._search(queries[rows], k, None if skip is None else skip[rows], width)
                 found.indices[rows], found.distances[rows] = piece

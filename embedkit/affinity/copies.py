@@ -1,11 +1,11 @@
 """Equal rows all fall into one cell, however many they are, and every query near them would meet them all."""
 
-import numpy as np
 import torch
 
 from embedkit.affinity.scan import Cells
 from embedkit.core.device import chunk_elements
 from embedkit.core.graph import starts_from
+from embedkit.core.seeds import generator
 
 _CROWDED = 1024
 
@@ -19,7 +19,7 @@ def with_few_copies(cells: Cells, most: int) -> Cells:
     positions = (sizes > _CROWDED)[cell_of].nonzero()[:, 0]
     d = cells.points.shape[1]
     step = max(1, chunk_elements(device) // d)
-    mixer = torch.as_tensor(np.random.default_rng(0).integers(2**62, size=d), device=device)
+    mixer = torch.as_tensor(generator(0, "hashing").integers(2**62, size=d), device=device)
     hashes = [
         (cells.points[rows].view(torch.int32) * mixer).sum(dim=1)
         for rows in cells.order[positions].split(step)

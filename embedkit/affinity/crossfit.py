@@ -9,13 +9,14 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from embedkit.affinity.index import build_index
 from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
-from embedkit.core.preprocess import InputSpace, sample_rows
+from embedkit.core.matrices import sample_rows
+from embedkit.core.preprocess import InputSpace
+from embedkit.core.seeds import generator
 from embedkit.core.timeline import Timeline, count_within
 from embedkit.core.validation import Matrix
 
@@ -34,7 +35,7 @@ def cross_fitted_novelty(
     n = values.shape[0]
     if not _follows_noise(values, space):
         return None
-    order, size = np.random.default_rng(0).permutation(n), min(n // _FOLDS, CALIBRATION_ROWS)
+    order, size = generator(0, "folds").permutation(n), min(n // _FOLDS, CALIBRATION_ROWS)
     folds = [order[fold * size : (fold + 1) * size] for fold in range(min(_FOLDS, ceil(_ENOUGH_ROWS / size)))]
     scores = [
         _scores(*_refitted(values, held, held, space, scale), metric, metric_params, n) for held in folds
@@ -56,7 +57,7 @@ def path_novelty(
         return None
     fold_of_row = (count_within(unit) * _FOLDS // np.bincount(unit)[unit] + unit) % _FOLDS
     features = None if _follows_noise(values, space) else space.apply(values)
-    rng, scores = np.random.default_rng(0), []
+    rng, scores = generator(0, "folds"), []
     for fold in np.unique(fold_of_row):
         held = np.flatnonzero(fold_of_row == fold)
         scored = rng.permutation(held)[: ceil(len(held) * CALIBRATION_ROWS / n)]
@@ -91,16 +92,11 @@ def _follows_noise(values: Matrix, space: InputSpace) -> bool:
 
 def _leverage(values: Matrix, space: InputSpace) -> float:
     """The share of a row's weakest component that is due to its own pull on that component's axis."""
-    assert space.axes is not None and space.shift is not None and space.factor is not None
-    sample = values[sample_rows(values.shape[0], 256)]
-    if scipy.sparse.issparse(sample):
-        scaled, offset = sample.multiply(space.factor).tocsr(), space.shift * space.factor
-        lengths = scaled.power(2).sum(axis=1) - 2 * (scaled @ offset) + offset @ offset
-    else:
-        lengths = np.square((sample - space.shift) * space.factor).sum(axis=1)
-    components = space.apply(sample).astype(np.float64)
-    residual = np.median(lengths - np.square(components).sum(axis=1))
-    variances = np.square(components).mean(axis=0)
+    assert space.axes is not None
     if space.axes.shape[1] >= values.shape[0] // 2:
         return 1.0  # the components all but reproduce their own rows
+    sample = values[sample_rows(values.shape[0], 256)]
+    components = space.apply(sample)
+    residual = np.median(space.left_out(sample, components))
+    variances = np.square(components, dtype=np.float64).mean(axis=0)
     return float(residual / values.shape[0] / variances[variances > 0].min(initial=np.inf))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Neighbors
-from embedkit.core.preprocess import centred, robust_frame, sample_rows, unit_for
+from embedkit.core.matrices import centred, robust_frame, sample_rows, unit_for
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 
@@ -80,9 +80,8 @@ def _descend(rows: Matrix, index: "PairwiseIndex", width: int) -> tuple[np.ndarr
 
 def _without_self(indices: np.ndarray, distances: np.ndarray, k: int, device: torch.device) -> Neighbors:
     others = np.argsort(indices == np.arange(len(indices))[:, None], axis=1, kind="stable")[:, :k]
+    indices, distances = (np.take_along_axis(part, others, 1) for part in (indices, distances))
     return Neighbors(
-        torch.tensor(np.take_along_axis(indices, others, 1), dtype=torch.int32, device=device),
-        torch.tensor(np.take_along_axis(distances, others, 1), dtype=torch.float32, device=device).clamp_(
-            min=0
-        ),
+        torch.tensor(indices, dtype=torch.int32, device=device),
+        torch.tensor(distances.clip(min=0), dtype=torch.float32, device=device),
     )

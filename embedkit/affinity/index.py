@@ -14,12 +14,11 @@ from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors, segment_neighbors
 from embedkit.core.codec import storable
 from embedkit.core.device import CPU
-from embedkit.core.preprocess import bounded, dense, robust_frame, unit_for
+from embedkit.core.matrices import ANGULAR, bounded, dense, directions, robust_frame, unit_for
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 
-_ANGULAR = ("cosine", "correlation")
-_SQUARED = ("sqeuclidean", *_ANGULAR)  # these are squared Euclidean distances between suitable points
+_SQUARED = ("sqeuclidean", *ANGULAR)  # these are squared Euclidean distances between suitable points
 _ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "euclidean"}
 
 
@@ -37,13 +36,13 @@ class DenseIndex:
     search: CellSearch
 
     def check_stored(self) -> None:
-        if self.centre.shape != (self.points.shape[1] - (self.metric in _ANGULAR),):
+        if self.centre.shape != (self.points.shape[1] - (self.metric in ANGULAR),):
             raise ValueError("the index does not match its points")
 
     @classmethod
     def build(cls, features: np.ndarray, metric: str, device: torch.device, exact: bool) -> "DenseIndex":
         centre, reach = robust_frame(features)
-        unit = 1.0 if metric in _ANGULAR else unit_for(reach)
+        unit = 1.0 if metric in ANGULAR else unit_for(reach)
         points = _embed(features, metric, centre, unit).to(device)
         return cls(metric, centre, unit, CellSearch.build(points, exact=exact))
 
@@ -103,27 +102,20 @@ class DenseIndex:
 
 def _embed(features: Matrix, metric: str, centre: np.ndarray, unit: float) -> Tensor:
     n, d = features.shape[0], len(centre)
-    points = np.empty((n, d + (metric in _ANGULAR)), np.float32)
+    points = np.empty((n, d + (metric in ANGULAR)), np.float32)
 
     def fill(rows: slice) -> None:
         block = dense(features[rows])
-        if metric in _ANGULAR:
-            points[rows] = _on_sphere(np.array(block, np.float64, order="C"), metric)
+        if metric in ANGULAR:
+            # At length 1/√2 the squared distance is the metric. Rows without a direction get their own axis.
+            block = directions(block, metric)
+            points[rows] = np.column_stack([block, ~block.any(axis=1)]) * 0.5**0.5
         else:
             block = block - centre
             points[rows] = bounded(block if unit == 1 else block / unit)
 
     parallel_map(fill, slices(n, (1 << 16) // d))
     return torch.from_numpy(points)
-
-
-def _on_sphere(block: np.ndarray, metric: str) -> np.ndarray:
-    """Rows of length 1/√2. One without a direction gets an axis of its own, at distance 1 from all others."""
-    block /= np.maximum(np.abs(block).max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-    if metric == "correlation":
-        block -= block.mean(axis=1, keepdims=True)
-    block = np.column_stack([block, ~block.any(axis=1)])
-    return block / np.sqrt(2 * np.square(block).sum(axis=1, keepdims=True))
 
 
 NeighborIndex = DenseIndex | PairwiseIndex

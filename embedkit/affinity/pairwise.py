@@ -13,10 +13,11 @@ from embedkit.affinity.graph_search import graph_neighbors
 from embedkit.affinity.scan import Neighbors
 from embedkit.affinity.selection import nearest_in_block
 from embedkit.affinity.sparse import SPARSE_METRICS, SparseRows
+from embedkit.core.arguments import check_choice
 from embedkit.core.codec import storable
-from embedkit.core.preprocess import dense, robust_frame, sample_rows, unit_for
+from embedkit.core.matrices import dense, robust_frame, sample_rows, unit_for
 from embedkit.core.threads import parallel_map, slices
-from embedkit.core.validation import Matrix, check_choice
+from embedkit.core.validation import Matrix
 
 _BOOLEAN_METRICS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 METRICS = (
@@ -131,9 +132,8 @@ class PairwiseIndex:
                     f"{rows.start + row} has {block[row, position]:g} under metric={self.metric!r}."
                 )
             if skip is not None:
-                block[columns == skip[rows, None] if stored_only else (np.arange(len(block)), skip[rows])] = (
-                    np.inf
-                )
+                own = columns == skip[rows, None] if stored_only else (np.arange(len(block)), skip[rows])
+                block[own] = np.inf
             found, distances[rows] = nearest_in_block(block, k, self.unit)
             indices[rows] = (
                 np.where(found < 0, -1, np.take_along_axis(columns, found, 1)) if stored_only else found

@@ -226,9 +226,8 @@ def scan(queries: Tensor, cells: Cells, probes: Tensor, k: int, skip: Tensor | N
             best, picks = scores.topk(shortlist, largest=False, sorted=False)
             picks, by_row = picks.sort(dim=1)
             exact = (cells.points[rows[picks]] - queries[chosen, None]).square().sum(dim=2)
-            exact, rank = exact.masked_fill(best.gather(1, by_row).isinf(), torch.inf).sort(
-                dim=1, stable=True
-            )
+            exact.masked_fill_(best.gather(1, by_row).isinf(), torch.inf)
+            exact, rank = exact.sort(dim=1, stable=True)
             found = rows[picks.gather(1, rank)].masked_fill(exact.isinf(), -1)
             indices[chosen, : min(k, shortlist)] = found[:, :k].int()
             distances[chosen, : min(k, shortlist)] = exact[:, :k]

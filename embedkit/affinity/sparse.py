@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse
 
 from embedkit.core.kernels import kernel
-from embedkit.core.preprocess import centred, robust_frame, unit_for
+from embedkit.core.matrices import ANGULAR, centred, robust_frame, unit_for
 
 _MANHATTAN = ("manhattan", "cityblock", "l1")
-SPARSE_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation", *_MANHATTAN)
+SPARSE_METRICS = ("euclidean", "sqeuclidean", *ANGULAR, *_MANHATTAN)
 _ROUNDING = 1e-14
 
 
@@ -18,7 +18,7 @@ class SparseRows:
 
     def __init__(self, reference: scipy.sparse.csr_array, metric: str) -> None:
         self.metric = metric
-        self.angular = metric in ("cosine", "correlation")
+        self.angular = metric in ANGULAR
         self.manhattan = metric in _MANHATTAN
         centre, reach = robust_frame(reference)
         self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
@@ -71,11 +71,8 @@ def _fill_distances(
         if angular:
             for j in range(len(products)):
                 both = norm * norms[j]
-                gap = (
-                    1 - (products[j] - mean * means[j]) / np.sqrt(both)
-                    if both > 0
-                    else 1.0 * (norm != norms[j])
-                )
+                product = products[j] - mean * means[j]
+                gap = 1 - product / np.sqrt(both) if both > 0 else 1.0 * (norm != norms[j])
                 products[j] = gap if gap > _ROUNDING else 0.0
         else:
             for j in range(len(products)):

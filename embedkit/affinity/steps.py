@@ -6,12 +6,11 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from embedkit.affinity.pairwise import distances_between
-from embedkit.core.preprocess import dense
+from embedkit.core.matrices import ANGULAR, dense, directions
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 
 _STRAIGHT = ("euclidean", "l2", "sqeuclidean", "nan_euclidean")
-_ANGULAR = ("cosine", "correlation")
 _BLOCK_ELEMENTS = 1 << 19
 _PAIRS_PER_BLOCK = 16  # general metrics compare all rows of a block, of which only the diagonal is wanted
 
@@ -26,12 +25,12 @@ def step_lengths(
     """
     later = np.flatnonzero(previous >= 0)
     lengths = np.full(len(previous), np.nan)
-    euclidean = metric in _STRAIGHT + _ANGULAR
+    euclidean = metric in _STRAIGHT + ANGULAR
 
     def fill(part: slice) -> None:
         ends = [rows[which].astype(np.float64) for which in (later[part], previous[later[part]])]
-        if metric in _ANGULAR:
-            ends = [_direction(end, centred=metric == "correlation") for end in ends]
+        if metric in ANGULAR:
+            ends = [directions(end, metric) for end in ends]
         if euclidean:
             lengths[later[part]] = row_norms(ends[0] - ends[1])
         else:
@@ -41,12 +40,3 @@ def step_lengths(
     size = max(_PAIRS_PER_BLOCK, _BLOCK_ELEMENTS // rows.shape[1]) if euclidean else _PAIRS_PER_BLOCK
     parallel_map(fill, slices(len(later), size))
     return lengths
-
-
-def _direction(block: Matrix, centred: bool) -> Matrix:
-    if centred:
-        block = dense(block)
-        block -= block.mean(axis=1, keepdims=True)
-    norms = row_norms(block)
-    scaled = block * (1 / np.where(norms > 0, norms, 1))[:, None]
-    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()

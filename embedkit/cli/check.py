@@ -34,7 +34,7 @@ def check(
     from embedkit.cli.outputs import Outputs
     from embedkit.cli.refits import Refits
     from embedkit.io.read import TableReader
-    from embedkit.io.write import with_results
+    from embedkit.io.results import with_results
 
     if output is not None and report is None and output.suffix.lower() in _PICTURES:
         output, report = None, output

@@ -18,7 +18,7 @@ def demo(
     from embedkit import plot
     from embedkit.cli.samples import FILES, write_samples
     from embedkit.cli.sketch import save_sketch
-    from embedkit.io.write import check_targets
+    from embedkit.io.targets import check_targets
 
     if samples is not None:
         if existing := [name for name in FILES if (samples / name).exists()]:

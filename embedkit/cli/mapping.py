@@ -8,11 +8,12 @@ import numpy as np
 
 from embedkit import plot
 from embedkit.cli.console import say
-from embedkit.cli.inputs import ExistingMap, Input, coloured_by
+from embedkit.cli.existing_map import ExistingMap
+from embedkit.cli.inputs import Input, coloured_by
 from embedkit.cli.options import Mapping, Reading, Targets
 from embedkit.cli.outputs import Outputs
 from embedkit.io.read import TableReader
-from embedkit.io.write import coordinate_columns, with_results
+from embedkit.io.results import coordinate_columns, with_results
 
 
 @dataclass

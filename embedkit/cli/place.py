@@ -16,7 +16,7 @@ def place(
     from embedkit.cli.outputs import Outputs
     from embedkit.cli.placing import Placer
     from embedkit.io.read import TableReader
-    from embedkit.io.write import with_results
+    from embedkit.io.results import with_results
     from embedkit.plot import View
 
     outputs = Outputs.checked([model, data], output, picture=plot)

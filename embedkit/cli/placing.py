@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from embedkit.cli.options import Machine
-from embedkit.io.write import coordinate_columns
+from embedkit.core.labels import NOVEL_ABOVE
+from embedkit.io.results import coordinate_columns
 
-_NOVEL_ABOVE = 0.99
 _MAP_VOTERS = 5
 
 
@@ -28,7 +28,7 @@ class Placer:
 
     def results(self, placed: Any) -> dict[str, np.ndarray]:
         self.n_rows += len(placed.novelty)
-        self.n_novel += int((placed.novelty > _NOVEL_ABOVE).sum())
+        self.n_novel += int((placed.novelty > NOVEL_ABOVE).sum())
         results = {**coordinate_columns(placed.embedding), "novelty": placed.novelty}
         if self.labels and getattr(placed, "neighbors", None) is None:
             placed = self._with_map_neighbors(placed)
@@ -39,7 +39,7 @@ class Placer:
     def summary(self) -> str:
         return (
             f"Placed {self.n_rows:,} rows; {self.n_novel:,} ({self.n_novel / max(self.n_rows, 1):.1%}) "
-            f"have a novelty above {_NOVEL_ABOVE}, as {1 - _NOVEL_ABOVE:.0%} of ordinary rows do."
+            f"have a novelty above {NOVEL_ABOVE}, as {1 - NOVEL_ABOVE:.0%} of ordinary rows do."
         )
 
     @cached_property

@@ -33,7 +33,8 @@ def plot(
     title: Annotated[str | None, typer.Option(help="Text above the map.")] = None,
 ) -> None:
     """Draw coordinates as a figure or an interactive page; with --id and --time, as trails or a film."""
-    from embedkit.cli.inputs import coloured_by, read_map
+    from embedkit.cli.existing_map import read_map
+    from embedkit.cli.inputs import coloured_by
     from embedkit.cli.outputs import Outputs
     from embedkit.core.modelfile import is_model_file
     from embedkit.io.values import as_keys, as_times

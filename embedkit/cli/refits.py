@@ -11,7 +11,7 @@ from embedkit.cli.inputs import Input, coloured_by
 from embedkit.cli.options import Machine, Mapping
 from embedkit.core.device import computing
 from embedkit.core.preprocess import InputSpace
-from embedkit.io.write import coordinate_columns
+from embedkit.io.results import coordinate_columns
 from embedkit.plot import View
 
 _NEIGHBOURS = 10

@@ -44,8 +44,9 @@ def track(
     from embedkit.cli.inputs import Input, coloured_by
     from embedkit.cli.outputs import Outputs
     from embedkit.io.read import TableReader
+    from embedkit.io.results import coordinate_columns, with_results
+    from embedkit.io.targets import check_targets
     from embedkit.io.values import as_keys, as_times
-    from embedkit.io.write import check_targets, coordinate_columns, with_results
     from embedkit.plot import View
 
     outputs = Outputs.checked([data], targets.output, targets.model, targets.plot)

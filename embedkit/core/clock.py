@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from embedkit.core.labels import on_host
+
 Interval = float | str | timedelta | np.timedelta64
 
 NUMBERS = "numbers"
@@ -102,9 +104,7 @@ def later_by(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 
 def as_column(values: Any, name: str) -> np.ndarray:
     """A one-dimensional array. Lists keep their items' types, so NaN never turns into text."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-    column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    column = np.asarray(values, dtype=object) if isinstance(values, list | tuple) else on_host(values)
     if column.ndim > 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {column.shape}.")
     return np.atleast_1d(column)

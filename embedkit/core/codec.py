@@ -85,9 +85,7 @@ class Encoder:
         if type(value) in self._records:
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
             return {"$": "record", "type": self._records[type(value)], "fields": self.encode(fields, where)}
-        if not isinstance(value, np.ndarray) and hasattr(
-            value, "__array__"
-        ):  # a data frame given as a setting
+        if hasattr(value, "__array__") and not isinstance(value, np.ndarray):  # a data frame as a setting
             return self.encode(np.asarray(value), where)
         raise TypeError(f"{where} is a {type(value).__name__}, which a model file cannot hold.")
 

@@ -1,7 +1,7 @@
 """Which device does the work, and whether a job fits in its memory."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from embedkit.core.threads import thread_budget
+from embedkit.core.threads import Item, Result, parallel_map, thread_budget
 
 DeviceLike = str | torch.device | None
 
@@ -48,6 +48,11 @@ def computing(n_jobs: int | None = None) -> Iterator[None]:
             "The GPU ran out of memory. Free some, lower the perplexity, map a sample and place the rest, "
             "or use device='cpu'."
         ) from error
+
+
+def map_on(device: torch.device, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`parallel_map` for tensor work. A GPU takes its tasks in turn."""
+    return parallel_map(task, items) if device.type == "cpu" else list(map(task, items))
 
 
 @cache

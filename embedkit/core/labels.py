@@ -3,13 +3,15 @@
 from typing import Any
 
 import numpy as np
-import torch
+
+NOVEL_ABOVE = 0.99  # the novelty past which a row is called novel, as 1% of ordinary rows are
 
 
 def on_host(values: Any) -> np.ndarray:
     """A tensor, series or list as an array."""
-    if isinstance(values, torch.Tensor):
-        return values.numpy(force=True)
+    if hasattr(values, "detach"):  # a tensor; plots come here too, and must not wait for torch's import
+        narrow = values.is_floating_point() and values.element_size() < 4  # numpy has no bfloat16
+        values = (values.float() if narrow else values).numpy(force=True)
     array = np.asarray(values)
     # numpy would turn the NaN in a list of text into the text "nan".
     typed_as_text = array.dtype.kind == "U" and isinstance(values, list | tuple)

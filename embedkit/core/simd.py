@@ -163,17 +163,6 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """Up to eight consecutive numbers, then zeros. Memory past the first `count` is not touched."""
-
-    def emit(e: _Emitter, data: Any, start: Any, n: Any) -> Any:
-        arguments = e.at(data, start), _INT(4), e.first(n), _FLOATS(None)
-        return [e.call("llvm.masked.load.v8f32.p0", _FLOATS, *arguments)]
-
-    return _operation(Lanes(1), emit, array, offset, count)
-
-
-@intrinsic
 def keep_first(_: Any, lanes: Any, count: Any) -> Any:
     """Zero every lane from the `count`-th on."""
 

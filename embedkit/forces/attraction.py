@@ -35,9 +35,8 @@ def _eight_edges(sources: Any, columns: Any, weights: Any, edge: int, stop: int,
         return gather_points(sources, columns, edge, axes), keep_first(load(weights, edge), stop - edge)
     last = len(columns) - LANES  # reading on would leave the arrays
     p = load(weights, last)
-    return gather_points(sources, columns, last, axes), keep_first(p, stop - last) - keep_first(
-        p, edge - last
-    )
+    p = keep_first(p, stop - last) - keep_first(p, edge - last)
+    return gather_points(sources, columns, last, axes), p
 
 
 @kernel

@@ -146,9 +146,8 @@ def _spectra(layout: Layout, spacing: Any, dof: float, like: Tensor) -> tuple[li
 def _spectrum(kernel: Any, sizes: tuple[int, ...], spacing: Any, like: Tensor) -> Tensor:
     """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling."""
     steps = [torch.arange(size // 2 + 1, dtype=torch.float64, device=like.device) for size in sizes]
-    values = kernel(reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps])).to(
-        like.dtype
-    )
+    squared = reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps])
+    values = kernel(squared).to(like.dtype)
     # The kernel is even, so one corner of it is transformed, an axis at a time.
     for size, step in zip(reversed(sizes), reversed(steps), strict=True):
         spline = ((2 + torch.cos(step * (2 * pi / size))) / 3).to(like.dtype)

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.core.device import chunk_elements
+from embedkit.core.arguments import check_choice
+from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.kernels import uses_kernels
-from embedkit.core.threads import parallel_map
-from embedkit.core.validation import check_choice
 from embedkit.forces.exact import exact_repulsion
 from embedkit.forces.mesh import Layout, Mesh, as_plane, bounding_box
 from embedkit.forces.student import Forces
@@ -86,14 +85,11 @@ class Repulsion:
     def _by_parts(self, points: Tensor) -> Forces:
         def run(part: tuple[slice, np.ndarray | Repulsion]) -> Forces:
             own, how = points[part[0]], part[1]
-            return (
-                how._with_self(own)
-                if isinstance(how, Repulsion)
-                else exact_repulsion(own, own, self.dof, how)
-            )
+            if isinstance(how, Repulsion):
+                return how._with_self(own)
+            return exact_repulsion(own, own, self.dof, how)
 
-        parts = self._parts or []
-        vectors, sums = zip(*(parallel_map(run, parts) if points.is_cpu else map(run, parts)), strict=True)
+        vectors, sums = zip(*map_on(points.device, run, self._parts or []), strict=True)
         return Forces(torch.cat(vectors), torch.cat(sums))
 
     def _with_self(self, points: Tensor) -> Forces:

@@ -74,7 +74,7 @@ def _spread_points(
 
 
 @inlined
-def sample_point(points: Any, i: int, origin: Any, density: float, grid: Any, d: int) -> Any:
+def _sample_point(points: Any, i: int, origin: Any, density: float, grid: Any, d: int) -> Any:
     """The field at one point, and its slope per node along planes, rows and columns."""
     corner, t_plane, t_row, t_column = _patch(points, i, origin, density, grid, d)
     stride = grid.shape[2]
@@ -105,13 +105,11 @@ def _sample_points(
 ) -> None:
     d = len(axes)
     for i in range(start, stop):
-        values[i], by_plane, by_row, by_column = sample_point(points, i, origin, density, grid, d)
+        values[i], by_plane, by_row, by_column = _sample_point(points, i, origin, density, grid, d)
         if d == 3:
             gradients[i, 0] = by_plane * np.float32(density)
-        gradients[i, d - 2], gradients[i, d - 1] = (
-            by_row * np.float32(density),
-            by_column * np.float32(density),
-        )
+        gradients[i, d - 2] = by_row * np.float32(density)
+        gradients[i, d - 1] = by_column * np.float32(density)
 
 
 def _spread_kernel(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...]) -> Tensor:
@@ -131,16 +129,8 @@ def _spread_kernel(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[in
 def _sample_kernel(points: Tensor, origin: Tensor, spacing: Any, grid: Tensor) -> tuple[Tensor, Tensor]:
     values, gradients = np.empty(len(points), np.float32), np.empty(points.shape, np.float32)
     nodes = as_array(grid).reshape(-1, *grid.shape[-2:])
-    arguments = (
-        as_array(points),
-        as_array(origin),
-        1 / float(spacing),
-        axes_of(points),
-        nodes,
-        values,
-        gradients,
-    )
-    parallel_for(len(points), 4 ** points.shape[1] / 2, _sample_points, *arguments)
+    arguments = as_array(points), as_array(origin), 1 / float(spacing), axes_of(points), nodes
+    parallel_for(len(points), 4 ** points.shape[1] / 2, _sample_points, *arguments, values, gradients)
     return torch.from_numpy(values), torch.from_numpy(gradients)
 
 

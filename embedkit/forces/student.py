@@ -10,6 +10,8 @@ from torch import Tensor
 from embedkit.core.kernels import inlined
 from embedkit.core.simd import exp2, log2
 
+LEAST_Z = 1e-6  # for a map whose points are all too far apart to feel each other
+
 
 class Forces(NamedTuple):
     """Unnormalised sums for each query."""

@@ -63,12 +63,8 @@ def _build(points: Any, codes: Any, links: Any, nodes: Any, boxes: Any, stack: A
                         low = middle
                     else:
                         split = middle
-            stack[depth, 0], stack[depth, 1], stack[depth + 1, 0], stack[depth + 1, 1] = (
-                split,
-                end,
-                first,
-                split,
-            )
+            stack[depth, 0], stack[depth, 1] = split, end
+            stack[depth + 1, 0], stack[depth + 1, 1] = first, split
             depth += 2
     for node in range(count - 1, -1, -1):
         first, end, size = links[node, _FIRST], links[node, _END], np.float32(0)
@@ -77,19 +73,14 @@ def _build(points: Any, codes: Any, links: Any, nodes: Any, boxes: Any, stack: A
         links[node, _NEXT] = links[right, _NEXT] if right else left
         for axis in range(d):
             if right:
-                low, high = (
-                    min(boxes[left, 0, axis], boxes[right, 0, axis]),
-                    max(boxes[left, 1, axis], boxes[right, 1, axis]),
-                )
+                low = min(boxes[left, 0, axis], boxes[right, 0, axis])
+                high = max(boxes[left, 1, axis], boxes[right, 1, axis])
                 moment = nodes[left, axis] * nodes[left, _MASS] + nodes[right, axis] * nodes[right, _MASS]
             else:
                 low = high = moment = points[first, axis]
                 for i in range(first + 1, end):
-                    low, high, moment = (
-                        min(low, points[i, axis]),
-                        max(high, points[i, axis]),
-                        moment + points[i, axis],
-                    )
+                    low, high = min(low, points[i, axis]), max(high, points[i, axis])
+                    moment += points[i, axis]
             boxes[node, 0, axis], boxes[node, 1, axis], nodes[node, axis] = low, high, moment / (end - first)
             size = max(size, np.float32(high - low))
         nodes[node, _MASS], nodes[node, _SIZE] = end - first, size * size
@@ -150,17 +141,8 @@ def _walk(
                         count += 1
                 node += np.uint64(1)
             if count >= _LIST or node == len(links):
-                _sum_list(
-                    queries,
-                    groups[group, _FIRST],
-                    groups[group, _END],
-                    listed,
-                    count,
-                    dof,
-                    axes,
-                    vectors,
-                    sums,
-                )
+                first, end = groups[group, _FIRST], groups[group, _END]
+                _sum_list(queries, first, end, listed, count, dof, axes, vectors, sums)
                 count = 0
 
 
@@ -170,11 +152,8 @@ def _tree_kernel(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: floa
     keys = np.sort((_morton_codes(sources, min(21, (63 - row_bits) // d)).numpy() << row_bits) | np.arange(n))
     order = keys & ((1 << row_bits) - 1)
     points = as_array(sources).take(order, axis=0)
-    links, nodes, boxes = (
-        np.empty((2 * n, 3), np.int32),
-        np.empty((2 * n, 5), np.float32),
-        np.empty((2 * n, 2, d), np.float32),
-    )
+    links, nodes = np.empty((2 * n, 3), np.int32), np.empty((2 * n, 5), np.float32)
+    boxes = np.empty((2 * n, 2, d), np.float32)
     links = links[: _build(points, keys >> row_bits, links, nodes, boxes, np.empty((128, 2), np.int64))]
     if queries is sources:
         small = np.flatnonzero(links[:, _END] - links[:, _FIRST] <= _GROUP)
@@ -182,24 +161,11 @@ def _tree_kernel(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: floa
         walkers, groups, boxes = points, links[largest], boxes[largest]
     else:  # each query walks alone, so that its result does not depend on the others
         walkers = as_array(queries)
-        groups, boxes = (
-            (np.arange(len(walkers))[:, None] + np.arange(3)).astype(np.int32),
-            np.stack([walkers] * 2, 1),
-        )
+        groups = (np.arange(len(walkers))[:, None] + np.arange(3)).astype(np.int32)
+        boxes = np.stack([walkers] * 2, 1)
     vectors, sums = np.zeros(walkers.shape, np.float32), np.zeros(len(walkers), np.float32)
-    arguments = (
-        walkers,
-        groups,
-        boxes,
-        points,
-        links,
-        nodes,
-        float(angle),
-        float(dof),
-        axes_of(sources),
-        vectors,
-        sums,
-    )
+    settings = float(angle), float(dof), axes_of(sources)
+    arguments = walkers, groups, boxes, points, links, nodes, *settings, vectors, sums
 
     def walk(start: int, stop: int) -> None:
         _walk(start, stop, *arguments, np.zeros((_MASS + 1, _LIST + _LEAF + LANES), np.float32))
@@ -253,10 +219,8 @@ def tree_repulsion(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: fl
             if len(who) == 0:
                 break
             fan = children[cell + 1] - children[cell]
-            who, cell = (
-                who.repeat_interleave(fan),
-                (children[cell] - starts_from(fan)[:-1]).repeat_interleave(fan),
-            )
+            who = who.repeat_interleave(fan)
+            cell = (children[cell] - starts_from(fan)[:-1]).repeat_interleave(fan)
             cell += torch.arange(len(cell), device=device)
         results.append(sums)
     both = torch.cat(results)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from embedkit.core.arguments import check_number
 from embedkit.core.extras import require
-from embedkit.core.validation import check_number
+from embedkit.core.labels import NOVEL_ABOVE
 from embedkit.io.comparison import (
     CARRIED_SETTINGS,
     COMPONENTS,
@@ -40,7 +41,7 @@ class QueryReport:
     def __repr__(self) -> str:
         n_used = len(self.shared_genes) + len(self.missing_genes)
         return (
-            f"Placed {self.n_cells:,} cells; {self.n_novel:,} have a novelty above 0.99.\n"
+            f"Placed {self.n_cells:,} cells; {self.n_novel:,} have a novelty above {NOVEL_ABOVE}.\n"
             f"Features: {len(self.shared_genes):,} of the reference's {n_used:,} ({self.overlap:.0%}).\n"
             f"Preprocessing: {'; '.join(self.steps) or 'none'}.\n"
             f"Written to obs: {', '.join(self.columns)}."
@@ -95,7 +96,7 @@ def map_query(
     """Place the cells of `query` on `reference.obsm[basis]`, whoever made it. The reference is only read.
 
     Writes `query.obsm[basis]`, `query.obs["novelty"]` and, for each column of `reference.obs` in `labels`,
-    `predicted_<label>` and `predicted_<label>_confidence`. Nothing is written if anything fails.
+    `predicted_<label>` and `<label>_confidence`. Nothing is written if anything fails.
 
     Parameters
     ----------
@@ -123,11 +124,11 @@ def map_query(
     novelty = np.concatenate([part.novelty for part in placed])
     columns = {"novelty": novelty}
     for name, column in known.items():
-        columns[f"predicted_{name}"], columns[f"predicted_{name}_confidence"] = _transfer(placed, column)
+        columns[f"predicted_{name}"], columns[f"{name}_confidence"] = _transfer(placed, column)
     query.obsm[key_added or basis] = np.concatenate([part.embedding for part in placed])
     for name, values in columns.items():
         query.obs[name] = values
-    n_novel = int((novelty > 0.99).sum())
+    n_novel = int((novelty > NOVEL_ABOVE).sum())
     return QueryReport(
         query.n_obs, n_novel, comparison.shared, comparison.missing, tuple(comparison.steps), tuple(columns)
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 from embedkit.core.threads import slices
 from embedkit.core.validation import Matrix, as_matrix
-from embedkit.io.expression import Conversion, Expression, in_memory
+from embedkit.io.conversion import Conversion
+from embedkit.io.expression import Expression, in_memory
 
 COMPONENTS = 50  # scanpy's own number of principal components
 CARRIED_SETTINGS = ("metric", "scale", "pca")

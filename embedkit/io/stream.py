@@ -7,11 +7,13 @@ from contextlib import suppress
 import numpy as np
 
 from embedkit.io.columns import Choice, choose_features, match_names, model_columns
+from embedkit.io.csv_lines import CsvCodec, split_line
+from embedkit.io.dialect import Dialect
+from embedkit.io.json_lines import JsonCodec, decode_json
 from embedkit.io.layout import Layout, column_names, filled_length, uncommented
-from embedkit.io.line_codecs import CsvCodec, JsonCodec, Line, Rows, decode_json, split_line, unreadable
+from embedkit.io.line_codecs import Codec, Line, Rows, unreadable
 from embedkit.io.numbers import is_missing, is_quantity
 from embedkit.io.table import Block, Spelling, abridged
-from embedkit.io.text import Dialect
 
 MAX_OPENING_LINES = 100
 
@@ -36,7 +38,7 @@ class _Opening:
 
     def __init__(self, spelling: Spelling, choice: Choice):
         self.spelling, self.choice = spelling, choice
-        self.codec: CsvCodec | JsonCodec | None = None
+        self.codec: Codec | None = None
         self.held: list[Line] = []  # flagged later, unless a header shows them to be a title
         self.header: tuple[int, Dialect, list[str]] | None = None
         self.problem = ""

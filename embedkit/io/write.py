@@ -1,12 +1,11 @@
-"""Result tables: the carried columns followed by the results, in the format that the file name gives."""
+"""Writing a table chunk by chunk, in the format that the file name gives."""
 
 import csv
 import io
 import math
-import os
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,34 +15,12 @@ import pyarrow as pa
 
 from embedkit.core.atomic import replacing
 from embedkit.io.columns import COORDINATE
+from embedkit.io.results import short_floats
 from embedkit.io.text import COMPRESSIONS
 
 Write = Callable[[pa.Table], None]
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_TEXT = 1_048_576, 16_384, 32_767
-
-
-def coordinate_columns(embedding: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"tsne_{j + 1}": column for j, column in enumerate(embedding.T)}
-
-
-def displaced(name: str, taken: Collection[str]) -> str:
-    """A new name for an input column that has the name of a result."""
-    while name in taken:
-        name = f"input_{name}"
-    return name
-
-
-def with_results(carried: pa.Table, results: Mapping[str, Any]) -> pa.Table:
-    taken = {*results, *carried.column_names}
-    names = [displaced(name, taken) if name in results else name for name in carried.column_names]
-    return pa.table([*carried.columns, *map(result_column, results.values())], names=[*names, *results])
-
-
-def result_column(values: Any) -> pa.Array:
-    """NaN and None become empty cells. Objects are text, even in a chunk that has none to show it."""
-    is_text = isinstance(values, np.ndarray) and values.dtype == object
-    return pa.array(values, pa.string() if is_text else None, from_pandas=True)
 
 
 def delimited(table: pa.Table, delimiter: str, header: bool) -> bytes:
@@ -78,37 +55,6 @@ def table_writer(path: Path | None) -> Iterator[Write]:
     else:
         with replacing(path) as scratch, _writer(path)(scratch, path) as write:
             yield write
-
-
-def check_targets(targets: Iterable[Path | None], sources: Iterable[Path | None]) -> None:
-    """Refuses outputs that would overwrite an input or each other, or that cannot be written."""
-    taken = [(path, "an input") for path in sources if path is not None]
-    for target in targets:
-        if target is None:
-            continue
-        real = Path(os.path.realpath(target))
-        for other, role in taken:
-            if real == Path(os.path.realpath(other)) or (
-                real.exists() and other.exists() and real.samefile(other)
-            ):
-                raise ValueError(f"{target} is also {role}: choose another name")
-        if not real.parent.is_dir():
-            raise ValueError(f"{target} cannot be written: there is no folder {target.parent}")
-        if real.exists() and not (real.is_file() and os.access(real, os.W_OK)):
-            raise ValueError(
-                f"{target} cannot be written: it is {'read-only' if real.is_file() else 'not a file'}"
-            )
-        try:
-            with replacing(real):
-                raise _Rehearsed
-        except _Rehearsed:
-            taken.append((target, "another output"))
-        except OSError as error:
-            raise ValueError(f"{target} cannot be written: {error.strerror}") from None
-
-
-class _Rehearsed(Exception):
-    """Abandons a trial write."""
 
 
 def _writer(path: Path) -> Callable[[Path, Path], AbstractContextManager[Write]]:
@@ -201,11 +147,6 @@ def _sheet_writer(scratch: Path, path: Path) -> Iterator[Write]:
             workbook.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
-
-
-def short_floats(column: Any) -> Any:
-    """A float32 column as the float64 numbers that its shortest digits spell."""
-    return column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
 
 
 def _write_cell(sheet: Any, row: int, column: int, value: Any) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
+from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing
 from embedkit.core.labels import label_codes, on_host
 from embedkit.core.threads import parallel_map
-from embedkit.core.validation import check_integer
 from embedkit.metrics.rows import SAMPLE, as_map, check_k, own_neighbors, reference_neighbors, scored_rows
 
 

@@ -16,10 +16,10 @@ from embedkit.affinity import (
     symmetrize,
 )
 from embedkit.affinity.index import DenseIndex
+from embedkit.core.arguments import check_number
 from embedkit.core.device import DeviceLike, computing, resolve_device
-from embedkit.core.preprocess import bounded
+from embedkit.core.matrices import bounded
 from embedkit.core.seeds import generator
-from embedkit.core.validation import check_number
 from embedkit.forces import edge_cost, exact_repulsion
 from embedkit.metrics.rows import index_for, paired, scored_rows
 

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from embedkit.affinity import NeighborIndex, build_index
+from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, require_memory, resolve_device
-from embedkit.core.preprocess import dense, sample_rows
-from embedkit.core.validation import Matrix, as_matrix, check_integer
+from embedkit.core.matrices import dense, sample_rows
+from embedkit.core.validation import Matrix, as_matrix
 
 SAMPLE = 5_000
 

@@ -10,10 +10,12 @@ import torch
 
 from embedkit.affinity import build_index
 from embedkit.affinity.steps import step_lengths
+from embedkit.core.arguments import check_integer, check_seed
 from embedkit.core.device import computing
 from embedkit.core.readings import Readings
+from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map
-from embedkit.core.validation import Matrix, check_integer, check_seed
+from embedkit.core.validation import Matrix
 
 _PERCENTAGES = np.arange(1, 21)
 
@@ -46,7 +48,7 @@ def preservation(
 
     def score(rows: np.ndarray) -> float:
         n = len(rows)
-        rng = np.random.default_rng(seed)
+        rng = generator(seed, "preservation")
         scored = rng.permutation(n)[:limit]
         counts = np.maximum(1, n * _PERCENTAGES // 100)
         true = _nearest(inputs.values[rows], scored, counts[-1], metric, metric_params)

@@ -153,10 +153,7 @@ def advance(
 ) -> None:  # fmt: skip
     """One step, in place. A coordinate's gain grows while it goes downhill, and shrinks on overshooting."""
     if use_gains:
-        gains.copy_(
-            torch.where(velocity * gradient < 0, gains + _GAIN_RISE, gains * _GAIN_DECAY).clamp_(
-                min=_LEAST_GAIN
-            )
-        )
+        adapted = torch.where(velocity * gradient < 0, gains + _GAIN_RISE, gains * _GAIN_DECAY)
+        gains.copy_(adapted.clamp_(min=_LEAST_GAIN))
     velocity.mul_(momentum).sub_(gains * sizes[:, None] * gradient)
     points.add_(velocity.mul_((max_step / velocity.norm(dim=1, keepdim=True)).clamp_(max=1)))

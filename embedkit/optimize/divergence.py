@@ -8,10 +8,10 @@ from torch import Tensor
 from embedkit.core.graph import Graph
 from embedkit.core.threads import parallel_map
 from embedkit.forces import Forces, Repulsion, attraction, edge_cost
+from embedkit.forces.student import LEAST_Z
 from embedkit.optimize.descent import Slope, step_sizes
 
 _FEWEST_EDGES_TO_OVERLAP = 400_000
-_LEAST_Z = 1e-6
 
 
 def both_forces(
@@ -35,7 +35,7 @@ class Divergence:
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
         pull, push = both_forces(points, self.pulling, self.repulsion, exaggeration)
-        weight = -len(points) / push.sums.sum().clamp(min=_LEAST_Z)
+        weight = -len(points) / push.sums.sum().clamp(min=LEAST_Z)
         gradient = push.vectors.mul_(weight).add_(pull.vectors, alpha=exaggeration)
         return Slope(gradient, step_sizes(pull.sums, exaggeration))
 
@@ -43,4 +43,4 @@ class Divergence:
         n = len(points)
         z = float(self.repulsion(points).sums.sum(dtype=torch.float64))
         edges = float(edge_cost(points, self.graph, dof=self.repulsion.dof).sum(dtype=torch.float64))
-        return edges / n + log(max(z, _LEAST_Z) / n)
+        return edges / n + log(max(z, LEAST_Z) / n)

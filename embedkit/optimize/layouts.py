@@ -6,14 +6,7 @@ import torch
 from torch import Tensor
 
 from embedkit.core.graph import Graph
-from embedkit.core.preprocess import (
-    centred,
-    principal_axes,
-    robust_frame,
-    sample_rows,
-    typical_rows,
-    unit_for,
-)
+from embedkit.core.matrices import centred, principal_axes, robust_frame, sample_rows, typical_rows, unit_for
 from embedkit.core.seeds import generator
 from embedkit.core.validation import Matrix
 

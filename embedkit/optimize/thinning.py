@@ -46,10 +46,8 @@ def _visit_edges(
         else:
             slot, last = np.uint64(new_starts[i]), np.uint64(new_starts[i + 1])
             while slot < last:
-                new_columns[slot], new_weights[slot] = (
-                    columns[edge],
-                    weights[edge] if weights[edge] > least else least,
-                )
+                new_columns[slot] = columns[edge]
+                new_weights[slot] = weights[edge] if weights[edge] > least else least
                 slot += np.uint64(_survives(weights[edge], lots[i], lots[np.uint32(columns[edge])], step))
                 edge += np.uint64(1)
 
@@ -72,6 +70,6 @@ def _sample_edges(lots: Tensor, graph: Graph, threshold: float) -> Graph:
         owners = block.edge_rows()
         kept = _survives(block.weights, lots[rows][owners], lots[block.columns], threshold / _LOTS)
         counts = torch.bincount(owners[kept], minlength=block.n_rows)
-        parts.append((counts, block.columns[kept], block.weights[kept].clamp(min=threshold)))
-    counts, columns, weights = map(torch.cat, zip(*parts, strict=True))
-    return Graph(starts_from(counts), columns, weights)
+        weights = block.weights[kept].clamp(min=threshold)
+        parts.append(Graph(starts_from(counts), block.columns[kept], weights))
+    return Graph.stacked(parts)

@@ -9,18 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embedkit.core.extras import require
+from embedkit.core.labels import on_host
 from embedkit.plot import colors
+from embedkit.plot.descent import Descent
 from embedkit.plot.legends import LITERAL
-from embedkit.plot.scene import as_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def loss(values: Any, steps: Any = None, *, ax: Any = None) -> Figure:
-    """Draw KL divergences against `steps`, or a network's `history_`, whose stages get a panel each."""
+    """Draw KL divergences against `steps`, a recorded `Descent`, or a network's stages in a panel each."""
+    if isinstance(values, Descent):
+        values, steps = values.kl, values.steps
+    values = getattr(values, "history_", values)
     if not isinstance(values, Mapping):
-        values = as_array(values)
+        values = on_host(values)
+        if values.ndim != 1:
+            raise ValueError("loss draws a list of losses, a plot.Descent or a trained ParametricTSNE.")
         ax = ax or _new_axes(1)[0]
         return _curve(
             ax, np.arange(1, len(values) + 1) if steps is None else steps, values, "step", "KL divergence"
@@ -64,6 +70,6 @@ def _curve(ax: Any, x: Any, y: Any, x_name: str, y_name: str) -> Figure:
     ax.set_xlabel(x_name, **LITERAL)
     ax.set_ylabel(y_name, **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
-    if as_array(x).dtype.kind == "i":
+    if on_host(x).dtype.kind == "i":
         ax.locator_params(axis="x", integer=True)
     return ax.figure

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
+from embedkit.core.seeds import generator
 from embedkit.core.timeline import Timeline
 from embedkit.plot import colors
 from embedkit.plot.scene import Scene
@@ -47,7 +48,7 @@ def _dots(
     if not len(points):
         return
     # In row order, the last class of a sorted table would cover the others.
-    order = np.random.default_rng(0).permutation(len(points))
+    order = generator(0, "drawing").permutation(len(points))
     style: dict[str, Any] = {"zorder": zorder, "rasterized": len(points) > _MOST_VECTOR_MARKS}
     if points.shape[1] == 3:
         style["depthshade"] = False
@@ -79,7 +80,7 @@ def _trails(ax: Any, scene: Scene, timeline: Timeline, placed: np.ndarray, rgba:
     is_last = np.diff(timeline.unit[path], append=-1) != 0
     last_rows, n_units = path[is_last], len(timeline.unit_ids)
     if n_units > _MOST_TRAILS:
-        chosen = np.isin(timeline.unit[path], np.random.default_rng(0).permutation(n_units)[:_MOST_TRAILS])
+        chosen = np.isin(timeline.unit[path], generator(0, "drawing").permutation(n_units)[:_MOST_TRAILS])
         path, is_last = path[chosen], is_last[chosen]
         scene.notes.append(f"Trails of {_MOST_TRAILS} of {n_units:,} units.")
     if (stride := -(-len(path) // _MOST_SEGMENTS)) > 1:

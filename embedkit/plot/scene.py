@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.extras import require
+from embedkit.core.labels import on_host
+from embedkit.core.seeds import generator
 from embedkit.core.timeline import Timeline, split_frames, timeline_of_frames
 from embedkit.plot import colors
 from embedkit.plot.view import View
@@ -53,9 +55,9 @@ class Scene:
         """`values` as a pandas Series that fits this scene, matched by position."""
         pd = require("pandas", "plot")
         if isinstance(values, list | tuple) and len(values) and np.ndim(values[0]) == 1:
-            values = np.concatenate([as_array(part) for part in values])
+            values = np.concatenate([on_host(part) for part in values])
         if not isinstance(values, pd.Series | pd.Categorical | pd.Index | list | tuple):
-            values = as_array(values)
+            values = on_host(values)
             if values.ndim == 0:
                 raise ValueError(
                     f"{name} must have one value per row, not the single value {values.item()!r}."
@@ -77,13 +79,6 @@ class Scene:
     def marker_size(self, count: int) -> float:
         """A diameter in points at which `count` markers cover a like share of the panel."""
         return self.view.size or float(np.clip(190 / np.sqrt(max(count, 1)), 0.6, 6.5))
-
-
-def as_array(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
-    return np.asarray(values)
 
 
 def scenes_of(views: Sequence[Any]) -> list[Scene]:
@@ -142,7 +137,7 @@ def _coordinates_of(source: Any) -> Any:
 
 def _table(values: Any, name: str) -> np.ndarray:
     try:
-        table = as_array(values).astype(np.float64)
+        table = on_host(values).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be coordinates, a fitted estimator or a Placement: {error}") from None
     table = table[:, None] if table.ndim == 1 else table
@@ -156,7 +151,7 @@ def _table(values: Any, name: str) -> np.ndarray:
 
 def _spread_vertically(scene: Scene) -> None:
     """Points on a line hide each other, so give each unit a random height."""
-    height, rng = 0.5 * scene.bounds()[1], np.random.default_rng(0)
+    height, rng = 0.5 * scene.bounds()[1], generator(0, "heights")
     heights = rng.uniform(0, height, len(scene.points))
     scene.points = np.column_stack(
         [scene.points, heights[scene.timeline.unit] if scene.timeline else heights]

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.extras import require
-from embedkit.plot.scene import Scene, as_array
+from embedkit.core.labels import on_host
+from embedkit.plot.scene import Scene
 
 _LONGEST_SIDE = 64
 _TILES = 16  # along each side of a sheet
 
 
 def thumbnails(scene: Scene) -> dict[str, Any]:
-    images = _as_images(as_array(scene.view.images))
+    images = _as_images(on_host(scene.view.images))
     scene.check_length("images", len(images))
     low, high = float(np.nanmin(images)), float(np.nanmax(images))
     if images.dtype == np.uint8 and (high > 31 or images.shape[3] > 1):

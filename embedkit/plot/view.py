@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from embedkit.core.labels import NOVEL_ABOVE
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -34,7 +36,7 @@ class View:
     caption: str | None = None
     reference: Any = None
     novelty: Any = None
-    novel_above: float = 0.99
+    novel_above: float = NOVEL_ABOVE
     ids: Any = None
     times: Any = None
     hover: Any = None

@@ -9,18 +9,12 @@ from torch import Tensor
 from embedkit.affinity import Affinities, Perplexity
 from embedkit.affinity.index import DenseIndex
 from embedkit.affinity.pairwise import PairwiseIndex
+from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, require_memory
 from embedkit.core.graph import inverse_permutation
-from embedkit.core.preprocess import dense
+from embedkit.core.matrices import dense
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import (
-    as_matrix,
-    check_choice,
-    check_integer,
-    check_number,
-    check_seed,
-    like_input,
-)
+from embedkit.core.validation import as_matrix, like_input
 from embedkit.forces import Repulsion, check_method
 from embedkit.forces.repulsion import DIVERGED, LARGEST_EXTENT
 from embedkit.optimize import (
@@ -164,19 +158,8 @@ class TSNE(AtlasEstimator):
             if not result.points.abs().max() < LARGEST_EXTENT:
                 raise FloatingPointError(DIVERGED)
             self.kl_divergence_ = objective.cost(result.points)
-            embedding, index = present(result.points), affinities.index
-            self.atlas_ = (
-                None
-                if index is None
-                else Atlas.build(
-                    index,
-                    embedding,
-                    perplexity=affinities.perplexity,
-                    dof=self.dof,
-                    novelty=affinities.novelty,
-                )
-            )
-            self.embedding_ = like_input(embedding, X)
+            embedding = present(result.points)
+            self.atlas_, self.embedding_ = self._atlas(affinities, embedding), like_input(embedding, X)
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
         self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
@@ -216,6 +199,12 @@ class TSNE(AtlasEstimator):
             pca=self.pca,
             device=self.device,
         )
+
+    def _atlas(self, affinities: Affinities, embedding: Tensor) -> Atlas | None:
+        if affinities.index is None:
+            return None
+        perplexity, novelty = affinities.perplexity, affinities.novelty
+        return Atlas.build(affinities.index, embedding, perplexity=perplexity, dof=self.dof, novelty=novelty)
 
     def _start(self, affinities: Affinities, rank: Tensor, size: float, seed: int) -> Tensor:
         """The starting layout, in the input's row order."""

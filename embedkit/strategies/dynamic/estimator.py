@@ -12,20 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from embedkit.affinity import Perplexity, build_index, check_perplexity
 from embedkit.affinity.crossfit import path_novelty
 from embedkit.affinity.steps import step_lengths
+from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
 from embedkit.core.clock import Interval
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
 from embedkit.core.readings import Readings
 from embedkit.core.timeline import Timeline
-from embedkit.core.validation import (
-    Matrix,
-    check_choice,
-    check_integer,
-    check_number,
-    check_seed,
-    device_of,
-)
+from embedkit.core.validation import Matrix, device_of
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.dynamic.fleet import Fleet
 from embedkit.strategies.dynamic.links import WEIGHTS

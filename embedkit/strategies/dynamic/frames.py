@@ -15,18 +15,17 @@ from embedkit.affinity import (
 )
 from embedkit.affinity.cells import EXACT_ROWS
 from embedkit.affinity.index import DenseIndex
-from embedkit.core.device import require_memory
+from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
-from embedkit.core.threads import parallel_map
 from embedkit.core.validation import Matrix
 from embedkit.forces import Repulsion, edge_cost
+from embedkit.forces.student import LEAST_Z
 from embedkit.optimize import Slope, both_forces, step_sizes
 
 _ROWS_PER_BATCH = 20_000
 _BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches are joined
 _UNITS_PER_PERPLEXITY = 5  # beyond this share of a frame, P is too flat to show neighbourhoods
 STRAGGLERS = 10  # how many times smaller than the others a frame of stragglers is
-_LEAST_Z = 1e-6
 _MOST_WEIGHT = 2.0
 
 
@@ -46,7 +45,7 @@ class FrameDivergence:
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
         pull, push = both_forces(points, self.graph, self.repulsion, exaggeration)
-        shares = -self.sizes / self._by_frame(push.sums).clamp_(min=_LEAST_Z)
+        shares = -self.sizes / self._by_frame(push.sums).clamp_(min=LEAST_Z)
         gradient = push.vectors.mul_(shares[self.frame, None]).add_(pull.vectors, alpha=exaggeration)
         return Slope(
             gradient.mul_(self.weights[:, None]), step_sizes(pull.sums, exaggeration).div_(self.weights)
@@ -54,7 +53,7 @@ class FrameDivergence:
 
     def cost(self, points: Tensor) -> float:
         """The mean KL divergence of the frames that have one."""
-        z = self._by_frame(self.repulsion(points).sums.double()).clamp_(min=_LEAST_Z)
+        z = self._by_frame(self.repulsion(points).sums.double()).clamp_(min=LEAST_Z)
         costs = self._by_frame(edge_cost(points, self.graph).double()) / self.sizes + (z / self.sizes).log()
         costs = costs[self.sizes > 1]
         return float(costs.mean()) if len(costs) else 0.0
@@ -110,9 +109,4 @@ def frame_graph(
         graph.columns += int(starts[first])
         return graph
 
-    graphs = parallel_map(build, batches) if device.type == "cpu" else list(map(build, batches))
-    return Graph(
-        starts_from(torch.cat([graph.starts.diff() for graph in graphs])),
-        torch.cat([graph.columns for graph in graphs]),
-        torch.cat([graph.weights for graph in graphs]),
-    )
+    return Graph.stacked(map_on(device, build, batches))

@@ -6,7 +6,7 @@ import numpy as np
 
 from embedkit.affinity.steps import step_lengths
 from embedkit.core.codec import storable
-from embedkit.core.preprocess import column_moments, sample_rows, typical_rows
+from embedkit.core.matrices import column_moments, sample_rows, typical_rows
 from embedkit.core.validation import Matrix
 
 WEIGHTS = ("movement", "uniform", "guided")

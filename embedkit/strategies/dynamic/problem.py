@@ -13,7 +13,7 @@ from embedkit.affinity.steps import step_lengths
 from embedkit.core.clock import elapsed
 from embedkit.core.codec import storable
 from embedkit.core.graph import Graph, inverse_permutation
-from embedkit.core.preprocess import typical_rows
+from embedkit.core.matrices import typical_rows
 from embedkit.core.progress import Callback
 from embedkit.core.timeline import Timeline
 from embedkit.core.validation import Matrix

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from embedkit.affinity import Neighbors
 from embedkit.core.labels import on_host
-from embedkit.core.preprocess import dense
+from embedkit.core.matrices import dense
+from embedkit.core.seeds import generator
 from embedkit.core.validation import as_matrix
 from embedkit.forces.pyramid import Pyramid
 from embedkit.forces.student import student
@@ -73,7 +74,7 @@ class MapSample:
         gaps = self.gaps[:, :_CHECKED_NEIGHBORS][distances[:, :_CHECKED_NEIGHBORS].isfinite()]
         if (distances == distances[0, 0]).all():
             return  # the input has no neighbourhoods to keep
-        pairs = np.random.default_rng(0).integers(len(self.points), size=(2, 8192))
+        pairs = generator(0, "pairs").integers(len(self.points), size=(2, 8192))
         first, second = torch.as_tensor(pairs[:, pairs[0] != pairs[1]], device=gaps.device)
         usual = (self.points[first] - self.points[second]).double().norm(dim=1).sort().values
         share = float(torch.searchsorted(usual, gaps).double().mean()) / len(usual)
@@ -91,9 +92,8 @@ class MapSample:
         here, p, near = self.points[self.rows[chosen]], self.p[chosen].double(), self.gaps[chosen].square()
         centres, masses, blurs = Pyramid.build(self.points[order]).sources(here)
         far = ((here[:, None] - centres).square().sum(dim=2) + blurs).double()
-        masses.scatter_(
-            1, far.masked_fill(masses != 1, torch.inf).argmin(dim=1, keepdim=True), 0
-        )  # the row itself
+        itself = far.masked_fill(masses != 1, torch.inf).argmin(dim=1, keepdim=True)
+        masses.scatter_(1, itself, 0)
 
         def cost(log_scale: float) -> float:
             shrink = np.exp(-2 * log_scale)

@@ -20,12 +20,14 @@ from embedkit.affinity import (
 from embedkit.affinity.novelty import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
 from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors
+from embedkit.core.arguments import check_number
 from embedkit.core.codec import storable
 from embedkit.core.device import chunk_elements
 from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, Progress
+from embedkit.core.seeds import generator
 from embedkit.core.threads import slices
-from embedkit.core.validation import Matrix, check_number
+from embedkit.core.validation import Matrix
 from embedkit.forces.pyramid import Pyramid, spatial_order
 from embedkit.optimize.conditional import Ties
 from embedkit.optimize.insertion import insert
@@ -128,7 +130,7 @@ class Atlas:
     def _calibrate(self, seed: int) -> tuple[Tensor, Neighbors]:
         """Learn what ordinary rows score; returns the sample and its neighbours."""
         n = self.index.n_rows
-        sample = np.sort(np.random.default_rng(seed).choice(n, min(n, CALIBRATION_ROWS), replace=False))
+        sample = np.sort(generator(seed, "calibration").choice(n, min(n, CALIBRATION_ROWS), replace=False))
         rows = torch.as_tensor(sample, device=self.embedding.device)
         found = self.index.own_neighbors(self._k, rows)
         self.novelty = NoveltyScale.fit(_score(found))

@@ -10,10 +10,11 @@ from sklearn.exceptions import NotFittedError
 from embedkit.affinity import Perplexity, build_index, check_perplexity
 from embedkit.affinity.crossfit import cross_fitted_novelty
 from embedkit.core import lazy
+from embedkit.core.arguments import check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import check_number, check_seed, device_of, like_input
+from embedkit.core.validation import device_of, like_input
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.frozen.adoption import check_map
 from embedkit.strategies.frozen.atlas import Atlas

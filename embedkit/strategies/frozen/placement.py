@@ -76,9 +76,8 @@ def _are_floats(labels: Any, values: np.ndarray) -> bool:
             issubclass(kind, Integral) for kind in kinds
         )
     # numpy turns a frame's categories, and its integers with gaps, into floats.
-    return values.dtype.kind == "f" and "float" in str(getattr(labels, "dtype", "float")).lower().replace(
-        "double", "float"
-    )
+    declared = str(getattr(labels, "dtype", "float")).lower()
+    return values.dtype.kind == "f" and ("float" in declared or "double" in declared)
 
 
 def _vote(values: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from embedkit.affinity import Affinities, Perplexity, check_perplexity, conditional_probabilities
 from embedkit.core import lazy
+from embedkit.core.arguments import check_choice, check_integer
 from embedkit.core.device import DeviceLike, resolve_device
+from embedkit.core.matrices import sample_rows
 from embedkit.core.modelfile import FilePath, MissingArgumentError
-from embedkit.core.preprocess import InputSpace, sample_rows
+from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import Matrix, as_matrix, check_choice, check_integer, device_of, like_input
+from embedkit.core.validation import Matrix, as_matrix, device_of, like_input
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.frozen.adoption import MapSample, check_map
 from embedkit.strategies.parametric.export import write_onnx

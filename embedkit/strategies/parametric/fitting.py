@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from embedkit.affinity import Affinities
+from embedkit.core import seeds
 from embedkit.core.device import computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.preprocess import InputSpace
@@ -61,7 +62,7 @@ def untrained_model(
 ) -> tuple[Model, Tensor]:
     """A model with its intake and summary but a fresh network, and that network's training inputs."""
     n, device = values.shape[0], generator.device
-    order = np.random.default_rng(settings.seed).permutation(n)
+    order = seeds.generator(settings.seed, "held out").permutation(n)
     seen = space.apply(values[order[: -held_out_count(n)][:_MOST_ROWS_FOR_FRAME]])
     intake = Intake.fit(space, seen, metric, reduce=settings.kind != "custom")
     points = torch.from_numpy(points_of(intake, values)).to(device)

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embedkit.core.device import chunk_elements
+from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.kernels import as_array, kernel, uses_kernels
-from embedkit.core.threads import parallel_map
 from embedkit.strategies.parametric.codebook import Codebook
 from embedkit.strategies.parametric.networks import RegionNetwork, dense_layers
 from embedkit.strategies.parametric.panels import Panels
@@ -23,7 +22,7 @@ def block_rows(device: torch.device) -> int:
 def in_blocks(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """`function(inputs)` without gradients, in flat memory."""
     run, blocks = torch.no_grad()(function), inputs.split(block_rows(inputs.device))
-    return torch.cat(parallel_map(run, blocks) if inputs.is_cpu else list(map(run, blocks)))
+    return torch.cat(map_on(inputs.device, run, blocks))
 
 
 def forward(network: nn.Module, inputs: Tensor) -> Tensor:

@@ -9,14 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from embedkit.core.codec import storable
-from embedkit.core.preprocess import InputSpace, column_moments, dense, robust_frame, typical_rows, unit_for
+from embedkit.core.matrices import (
+    ANGULAR,
+    column_moments,
+    dense,
+    directions,
+    robust_frame,
+    typical_rows,
+    unit_for,
+)
+from embedkit.core.preprocess import InputSpace
 from embedkit.core.validation import Matrix
 
 _NARROW = 128  # columns that a built-in network takes as they are
 _MOST_AXES = 256
 _MOST_SPARSE_COLUMNS = 1024
 _MARGIN = 2.0
-_TINY = 1e-300
 
 
 @storable("network_intake")
@@ -38,9 +46,9 @@ class Intake:
                 f"A custom module takes dense rows, and X has {features.shape[1]:,} sparse columns. "
                 "Set pca to the module's input width, or pass a dense X."
             )
-        angular = metric if metric in ("cosine", "correlation") else None
+        angular = metric if metric in ANGULAR else None
         angular = "cosine" if angular and sparse else angular  # centring would fill the rows
-        rows = _directions(features, angular)
+        rows = directions(features, angular) if angular else features
         rows = rows[typical_rows(rows)]
         unit = unit_for(robust_frame(rows)[1])
         rows = rows if unit == 1 else rows.astype(np.float64) / unit
@@ -59,11 +67,12 @@ class Intake:
 
     def points(self, values: Matrix) -> np.ndarray:
         """Checked rows as novelty sees them: the inputs, then the length that any axes leave out."""
-        rows = _directions(self.space.apply(values), self.angular)
+        rows = self.space.apply(values)
+        rows = directions(rows, self.angular) if self.angular else rows
         if self.frame.axes is None:
             return self.frame.apply(dense(rows))
         inputs = self.frame.apply(rows)
-        left_out = _squared_lengths(rows, self.frame) - np.square(inputs, dtype=np.float64).sum(axis=1)
+        left_out = self.frame.left_out(rows, inputs)
         return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
 
     def inputs(self, points: Any) -> Any:
@@ -80,35 +89,12 @@ class Intake:
         return nn.Sequential(Affine(self.space), *angular, Affine(self.frame), Clip(self.limit))
 
 
-def _directions(rows: Matrix, angular: str | None) -> Matrix:
-    if angular is None:
-        return rows
-    if scipy.sparse.issparse(rows) and angular == "cosine":
-        rows = rows.astype(np.float64)
-        lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
-        return scipy.sparse.csr_array(rows.multiply(1 / np.maximum(lengths, _TINY)[:, None]))
-    rows = np.array(dense(rows), np.float64, order="C")
-    if angular == "correlation":
-        rows -= rows.mean(axis=1, keepdims=True)
-    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), _TINY)[:, None]
-    return rows
-
-
 def _main_axes(rows: Matrix, mean: np.ndarray) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     rows = rows if scipy.sparse.issparse(rows) else rows - mean
     count = min(_MOST_AXES, *rows.shape, max(64, (1 << 25) // rows.shape[1]))  # a model must stay portable
     return np.ascontiguousarray(randomized_svd(rows, count, n_iter=2, random_state=0)[2].T, np.float64)
-
-
-def _squared_lengths(rows: Matrix, frame: Any) -> np.ndarray:
-    factor = frame.factor[0]
-    if scipy.sparse.issparse(rows):
-        rows, shift = rows.astype(np.float64) * factor, frame.shift * factor
-        return rows.multiply(rows).sum(axis=1) - 2 * (rows @ shift) + shift @ shift
-    centred = (dense(rows) - frame.shift) * factor
-    return np.einsum("ij,ij->i", centred, centred)
 
 
 class Affine(nn.Module):
@@ -131,16 +117,20 @@ class Affine(nn.Module):
 
 
 class Directions(nn.Module):
-    """Rows of length one; a zero row stays zero."""
+    """`directions` in tensor operations."""
 
     def __init__(self, centred: bool) -> None:
         super().__init__()
         self.centred = centred
 
     def forward(self, rows: Tensor) -> Tensor:
+        rows = _divided(rows, rows.abs().amax(dim=1, keepdim=True))
         rows = rows - rows.mean(dim=1, keepdim=True) if self.centred else rows
-        lengths = (rows * rows).sum(dim=1, keepdim=True).sqrt()
-        return rows / (lengths + (lengths == 0).double())
+        return _divided(rows, (rows * rows).sum(dim=1, keepdim=True).sqrt())
+
+
+def _divided(rows: Tensor, sizes: Tensor) -> Tensor:
+    return rows / (sizes + (sizes == 0).double())
 
 
 class Clip(nn.Module):

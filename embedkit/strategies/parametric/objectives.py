@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from embedkit.forces import exact_repulsion
-from embedkit.forces.student import student
+from embedkit.forces.student import LEAST_Z, student
 from embedkit.optimize import Divergence
 from embedkit.strategies.parametric.forward import forward
 from embedkit.strategies.parametric.networks import RegionNetwork, Rescaled
@@ -124,5 +124,5 @@ def edge_slope(masses: Tensor, dof: float, points: Tensor) -> Tensor:
     steps = heads - tails
     pull = steps * (masses * student(steps.square().sum(dim=1), dof)[0] / 2)[:, None]
     push = exact_repulsion(heads, heads, dof)
-    weight = len(heads) / (push.sums - 1).sum().clamp(min=1e-6)
+    weight = len(heads) / (push.sums - 1).sum().clamp(min=LEAST_Z)
     return torch.cat([pull - weight * push.vectors, -pull])

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from embedkit.core.validation import check_choice, check_integer, check_number, check_seed
+from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
 from embedkit.strategies.parametric.networks import RegionNetwork, Rescaled, perceptron
 
 _MOST_REGIONS = 3072  # a row's time goes mostly into comparing it with each

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from embedkit.core.preprocess import InputSpace, dense
+from embedkit.core.labels import on_host
+from embedkit.core.matrices import dense
+from embedkit.core.preprocess import InputSpace
 from embedkit.core.validation import Matrix, select_columns
 
 _LEAST_DRIFT = 0.05
@@ -80,9 +82,8 @@ def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     finite = np.isfinite(values.data if sparse else values)
     if finite.all():
         return values, errors
-    for row in np.unique(
-        scipy.sparse.coo_array(values).row[~finite] if sparse else np.nonzero(~finite)[0]
-    ).tolist():
+    faulty = scipy.sparse.coo_array(values).row[~finite] if sparse else np.nonzero(~finite)[0]
+    for row in np.unique(faulty).tolist():
         cells = dense(values[row : row + 1])[0]
         column = int(np.isfinite(cells).argmin())
         name = repr(space.columns[column]) if space.columns else column
@@ -133,7 +134,7 @@ def _cells(row: Any, space: InputSpace) -> np.ndarray:
         elif isinstance(row, Mapping):
             raise ValueError("its columns cannot be matched by name: fit the model on a data frame")
     if hasattr(row, "detach"):
-        row = row.detach().cpu().double().numpy()
+        row = on_host(row)
     elif np.ma.isMaskedArray(row):
         row = np.ma.filled(row.astype(np.float64), np.nan)
     if np.iscomplexobj(row):
