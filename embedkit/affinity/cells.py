@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 
 import torch
 from torch import Tensor
 
 from embedkit.affinity.copies import with_few_copies
-from embedkit.affinity.recall import RECALL_SAMPLE, recall_is_enough
+from embedkit.affinity.recall import RECALL, RECALL_SAMPLE, recall_is_enough
 from embedkit.affinity.scan import Cells, Neighbors, scan
 from embedkit.core.codec import storable
-from embedkit.core.graph import starts_from
+from embedkit.core.graph import inverse_permutation, starts_from
 from embedkit.core.matrices import sample_rows
 from embedkit.core.threads import slices
 
@@ -119,13 +120,23 @@ class CellSearch:
         if 8 * k > len(points):
             return 0
         rows = _sample(points, RECALL_SAMPLE)
-        truth = self._search(points[rows], k, rows, 0).distances
-        width = 3 + 2 * k // _CELL_SIZE
+        truth = self._search(points[rows], k, rows, 0)
+        width = max(3 + 2 * k // _CELL_SIZE, self._least_width(points[rows], truth))
         while 2 * width < n_cells:
-            if recall_is_enough(self._search(points[rows], k, rows, width).distances, truth):
+            if recall_is_enough(self._search(points[rows], k, rows, width).distances, truth.distances):
                 return width
-            width += 1 + width // 6
+            width += 1 + width // 10
         return 0
+
+    def _least_width(self, queries: Tensor, truth: Neighbors) -> int:
+        """How many cells it takes to hold enough true neighbours, if those tied for last place are free."""
+        assert self.centres is not None
+        cell_of = torch.searchsorted(self.cells.starts, inverse_permutation(self.cells.order), right=True) - 1
+        centres = self.centres.cells.points.double()
+        gaps = torch.cdist(queries.double(), centres)
+        needed = torch.searchsorted(gaps.sort(dim=1).values, gaps.gather(1, cell_of[truth.indices]))
+        needed *= truth.distances < truth.distances[:, -1:]
+        return int(needed.flatten().kthvalue(ceil(RECALL * needed.numel())).values) + 1
 
 
 def _sample(points: Tensor, size: int) -> Tensor:

@@ -16,6 +16,11 @@ _FARTHEST = 1e18  # its square is still a float32
 
 
 @inlined
+def key_of(distance: float, row: int) -> Any:
+    return np.int64(np.float32(distance).view(np.int32)) << 32 | row & 0xFFFFFFFF
+
+
+@inlined
 def keep_smallest(keys: Any, base: Any, count: int, k: int) -> None:
     """Quickselect without branches on the data: afterwards the k-th smallest is at `base + k - 1`."""
     low, high, goal = base, base + count - 1, base + k - 1
@@ -59,7 +64,7 @@ def _select_rows(block: Any, unit: float, k: int, room: int, keys: Any) -> None:
         for column in range(block.shape[1]):
             if block[row, column] < limit:
                 distance = min(abs(block[row, column]) / unit, _FARTHEST)
-                keys[base + count] = np.int64(np.float32(distance).view(np.int32)) << 32 | column
+                keys[base + count] = key_of(distance, column)
                 count += 1
                 if count == room:
                     keep_smallest(keys, base, count, k)

@@ -262,6 +262,27 @@ def add_total_to_row(_: Any, points: Any, row: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def add_pair_products(_: Any, sums: Any, pairs: Any, pair: Any) -> Any:
+    """Add each lane's product with `pair`. The bits of both are two int16, and those of `sums` an int32."""
+
+    def emit(e: _Emitter, sums: Any, pairs: Any, pair: Any) -> Any:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+        products = e.ir.mul(
+            *(e.ir.sext(e.ir.bitcast(side, narrow), wide) for side in (pairs[0], e.splat(pair)))
+        )
+        both = e.ir.add(*(e.shuffle(products, products, range(half, 2 * LANES, 2)) for half in (0, 1)))
+        return [e.ir.bitcast(e.ir.add(e.ir.bitcast(sums[0], _INTS), both), _FLOATS)]
+
+    return _operation(Lanes(1), emit, sums, pairs, pair)
+
+
+@intrinsic
+def from_integers(_: Any, sums: Any) -> Any:
+    """The numbers that `add_pair_products` has summed."""
+    return _operation(Lanes(1), lambda e, bits: [e.ir.sitofp(e.ir.bitcast(bits[0], _INTS), _FLOATS)], sums)
+
+
+@intrinsic
 def at_most(_: Any, lanes: Any, limit: Any) -> Any:
     """An integer with one bit per lane, set where the lane is at most `limit`."""
 

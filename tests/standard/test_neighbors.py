@@ -117,8 +117,32 @@ def test_a_crowd_of_copies_is_not_scanned_whole(path):
     assert found.indices[-2].tolist() == list(range(0, 20, 2))
 
 
-def test_a_query_does_not_depend_on_its_batch():
-    X = np.random.default_rng(0).normal(size=(LARGE, 6)).round(1)
+WIDE = {
+    "noise": lambda rng, d: rng.normal(size=(1200, d)),
+    "ties": lambda rng, d: rng.random((1200, d)) < 0.02,
+    "copies": lambda rng, d: rng.normal(size=(30, d)).repeat(40, axis=0),
+    "heavy tails": lambda rng, d: rng.standard_cauchy((1200, d)) ** 3,
+    "one wide column": lambda rng, d: rng.normal(size=(1200, d)) * np.append(1e5, np.ones(d - 1)),
+    "tight clusters": lambda rng, d: rng.normal(size=(4, d)).repeat(300, 0) + rng.normal(0, 1e-5, (1200, d)),
+}
+
+
+@pytest.mark.parametrize("d", [144, 157, 303])
+@pytest.mark.parametrize("shape", WIDE)
+def test_rounding_wide_rows_loses_no_neighbour(shape, d):
+    index = build_index(WIDE[shape](np.random.default_rng(d), d).astype(np.float32))
+    found = index.own_neighbors(20, torch.arange(1200))
+    assert "shortlist" in vars(index.search.cells)
+    distances = cdist(index.points, index.points)
+    np.testing.assert_allclose(found.distances, nearest(distances, 20, np.arange(1200)), rtol=1e-5)
+    np.testing.assert_allclose(np.take_along_axis(distances, found.indices.numpy(), 1), found.distances, 1e-5)
+    if shape == "noise":  # ordinary rows need no second scan
+        assert "panels" not in vars(index.search.cells)
+
+
+@pytest.mark.parametrize("d", [6, 200])
+def test_a_query_does_not_depend_on_its_batch(d):
+    X = np.random.default_rng(0).normal(size=(LARGE, d)).round(1)
     index = build_index(X)
     together = index.query(X[:300] + 0.05, 20)
     for row in (0, 7, 299):
