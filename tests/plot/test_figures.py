@@ -165,7 +165,12 @@ def test_users_text_stays_text(tmp_path):
 
 def test_curves():
     np.testing.assert_array_equal(plot.loss([3, 2], [5, 9]).axes[0].lines[0].get_xydata(), [[5, 3], [9, 2]])
-    imitation, kl = plot.loss({"map": [9.0, 8.0], "kl": [2.0]}).axes
+    descent = plot.Descent()
+    descent.steps, descent.kl = [5, 9], [3, 2]
+    np.testing.assert_array_equal(plot.loss(descent).axes[0].lines[0].get_xydata(), [[5, 3], [9, 2]])
+    with pytest.raises(ValueError, match="trained ParametricTSNE"):
+        plot.loss(object())
+    imitation, kl = plot.loss(SimpleNamespace(history_={"map": [9.0, 8.0], "kl": [2.0]})).axes
     assert (imitation.get_ylabel(), kl.lines[0].get_xydata().tolist()) == ("map loss", [[3, 2]])
     points = [
         SimpleNamespace(stability=s, movement=m, preservation=p) for s, m, p in [(1, 0.1, 0.5), (0, 0.4, 0.6)]

@@ -36,6 +36,7 @@ _DOUBTFUL = 0.45  # rows that lean this far join a core that they touch
 _LEAST_EVIDENCE = 2.5  # summed over the core: a few rows leaning far, or many a little
 _STAND_INS = 8192
 _CANDIDATE_SITES = 4096
+_MOST_DRIFT = 2.0  # of a new prototype in training, in radii of a region
 
 
 @storable("network_shift")
@@ -152,18 +153,31 @@ def _settle(
 
 def _learn(network: Any, new: Tensor, targets: Tensor, kept: Tensor, n_regions: int, stage: Stage) -> None:
     """Send the `new` inputs to `targets`, and keep the `kept` ones where they are."""
-    inputs, places = torch.cat([new, kept]), torch.cat([targets, forward(network, kept)])
-    own = torch.arange(len(new), len(inputs), device=inputs.device)
-    neighbors = _neighbors(new)
-    neighbors = torch.cat([neighbors, own[:, None].expand(-1, neighbors.shape[1])])
     if not isinstance(network, RegionNetwork):
-        regress(network, inputs, places, neighbors, replace(stage, rate=stage.rate / 4))
+        regress(network, *_with_kept(network, new, targets, kept), replace(stage, rate=stage.rate / 4))
         return
-    n_fixed, old_homes = len(network.regions), choose(network, kept)[1]
-    more, homes = cut_map(in_blocks(network.encode, new), targets, n_regions, stage.generator)
+    n_fixed, new_codes = len(network.regions), in_blocks(network.encode, new)
+    more, homes = cut_map(new_codes, targets, n_regions, stage.generator)
+    # Only a row that a new region could win over has anything to teach.
+    codes, old_homes = choose(network, kept)
+    reach = _MOST_DRIFT * (new_codes - more.prototypes[homes]).norm(dim=1).mean()
+    at_home = (codes - network.regions.prototypes[old_homes]).norm(dim=1)
+    contested = nearest(codes, more.prototypes)[1].sqrt() < at_home + reach
+    inputs, places, neighbors = _with_kept(network, new, targets, kept[contested])
+
     parts = network.regions.state_dict(), more.state_dict()
     network.regions = Regions(n_fixed + len(more), network.width, targets.shape[1], inputs.device)
     network.regions.load_state_dict({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-    lesson = Lesson(inputs, places, torch.cat([homes + n_fixed, old_homes]), neighbors)
+    lesson = Lesson(inputs, places, torch.cat([homes + n_fixed, old_homes[contested]]), neighbors)
     learn_choice(network, lesson, stage, n_fixed)
     fit_offsets(network, lesson, stage.generator, n_fixed)
+
+
+def _with_kept(network: Any, new: Tensor, targets: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Inputs, places and neighbours. A kept row has its present place, and is its own neighbour."""
+    neighbors, own = _neighbors(new), len(new) + torch.arange(len(kept), device=new.device)
+    return (
+        torch.cat([new, kept]),
+        torch.cat([targets, forward(network, kept)]),
+        torch.cat([neighbors, own[:, None].expand(-1, neighbors.shape[1])]),
+    )

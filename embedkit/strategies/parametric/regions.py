@@ -55,30 +55,33 @@ def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: 
     """Train the choice of region by cross-entropy. With `n_fixed`, only the later prototypes move."""
     regions, n = network.regions, len(lesson.inputs)
     start, codes = regions.prototypes, in_blocks(network.encode, lesson.inputs)
+    fixed, free = start.split([n_fixed, len(start) - n_fixed])
     # Every step and temperature is in units of the region's own radius: densities differ widely.
     radii = _radii(codes, start, lesson.homes)
     sharpness = _SHARPNESS / (radii.square() + 1e-5 * start.square().sum(dim=1))  # float32 resolves no more
-    units = radii[:, None] * (1.8 / network.width**0.5)
-    groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(start, requires_grad=True)], 1.0)]
+    units = radii[n_fixed:, None] * (1.8 / network.width**0.5)
+    groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(free, requires_grad=True)], 1.0)]
     if not n_fixed:
         layers: list[Tensor] = list(network.bend.parameters())
         groups += [(layers[:-2], 1.0), (layers[-2:], float(units.quantile(0.25)))]
-    units[:n_fixed] = 0
     optimizer = Adam(groups, stage.rate, stage.n_epochs * stage.n_batches(n))
     shares = start.new_full((1 + lesson.neighbors.shape[1],), (1 - _OWN_VOTE) / lesson.neighbors.shape[1])
     shares[0] = _OWN_VOTE
 
     def learn_from(shard: tuple[Tensor, ...]) -> tuple[Tensor, Gradients]:
         inputs, votes = shard
-        prototypes, codes = start + units * moves, network.encode(inputs)
+        moved, codes = free + units * moves, network.encode(inputs)
         with torch.no_grad():
+            prototypes = torch.cat([fixed, moved])
             scores = torch.addmm(-half_norms(prototypes), codes, prototypes.T)
             errors = scores.mul_(sharpness[votes[:, :1]]).softmax(dim=1).add_(1e-15)  # subnormals are slow
             given = errors.gather(1, votes)
             errors.scatter_(1, votes, given - (votes[:, :, None] == votes[:, None]).float() @ shares)
-            pulls = (errors.T @ codes).addcmul_(errors.sum(dim=0)[:, None], prototypes, value=-1)
-            slopes = [pulls, errors @ prototypes]
-        return -(given.log() @ shares).sum(), optimizer.gradients([prototypes, codes], slopes)
+            errors = errors[:, n_fixed:]
+            slopes = {moved: (errors.T @ codes).addcmul_(errors.sum(dim=0)[:, None], moved, value=-1)}
+            if not n_fixed:
+                slopes[codes] = errors @ prototypes
+        return -(given.log() @ shares).sum(), optimizer.gradients(list(slopes), list(slopes.values()))
 
     trial = shuffled(n, stage.generator)[:_TRIAL_ROWS]
     untrained = _miss(network, lesson, trial), {k: v.clone() for k, v in network.state_dict().items()}
@@ -90,7 +93,7 @@ def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: 
             losses, gradients = zip(*parallel_map(learn_from, stage.shards(inputs, votes)), strict=True)
             optimizer.step(gradients)
             loss += sum(losses)
-        regions.set_prototypes(start + units * moves)
+        regions.set_prototypes(torch.cat([fixed, free + units * moves]))
         stage.monitor.record("imitate", loss / n)
     # Where the inputs already sort themselves into regions, as in few dimensions, steps only add noise.
     if _miss(network, lesson, trial) > untrained[0]:
