@@ -46,7 +46,7 @@ class Cells:
 
     @cached_property
     def panels(self) -> Panels:
-        return Panels(*map(as_array, (self.points, self.order, self.starts)))
+        return Panels(as_array(self.points), as_array(self.order), as_array(self.starts))
 
     @cached_property
     def shortlist(self) -> Shortlist:

@@ -72,7 +72,7 @@ def _round_rows(start: int, stop: int, rows: Any, centre: Any, packed: Any, halv
     d = rows.shape[1]
     for i in range(start, stop):
         unit = max(np.sqrt(_squared_distance(rows, i, centre, 0, d)), np.float32(1e-15)) / np.float32(_RADIUS)
-        factor, length = np.float32(1) / unit, 0
+        factor, length = np.float32(1) / unit, np.int32(0)
         for axis in range(d):
             halves[i, axis] = whole = np.int32(np.rint((rows[i, axis] - centre[axis]) * factor))
             length += whole * whole
