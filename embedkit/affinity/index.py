@@ -14,7 +14,7 @@ from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors, segment_neighbors
 from embedkit.core.codec import storable
 from embedkit.core.device import CPU
-from embedkit.core.matrices import ANGULAR, bounded, dense, directions, robust_frame, unit_for
+from embedkit.core.matrices import ANGULAR, bounded, dense, directions, robust_frame, sample_rows, unit_for
 from embedkit.core.threads import parallel_map, slices
 from embedkit.core.validation import Matrix
 
@@ -41,8 +41,11 @@ class DenseIndex:
 
     @classmethod
     def build(cls, features: np.ndarray, metric: str, device: torch.device, exact: bool) -> "DenseIndex":
-        centre, reach = robust_frame(features)
-        unit = 1.0 if metric in ANGULAR else unit_for(reach)
+        if metric in ANGULAR:
+            centre, unit = robust_frame(directions(features[sample_rows(len(features), 512)], metric))[0], 1.0
+        else:
+            centre, reach = robust_frame(features)
+            unit = unit_for(reach)
         points = _embed(features, metric, centre, unit).to(device)
         return cls(metric, centre, unit, CellSearch.build(points, exact=exact))
 
@@ -109,7 +112,7 @@ def _embed(features: Matrix, metric: str, centre: np.ndarray, unit: float) -> Te
         if metric in ANGULAR:
             # At length 1/√2 the squared distance is the metric. Rows without a direction get their own axis.
             block = directions(block, metric)
-            points[rows] = np.column_stack([block, ~block.any(axis=1)]) * 0.5**0.5
+            points[rows] = np.column_stack([block - centre, ~block.any(axis=1)]) * 0.5**0.5
         else:
             block = block - centre
             points[rows] = bounded(block if unit == 1 else block / unit)

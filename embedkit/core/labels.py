@@ -9,7 +9,7 @@ NOVEL_ABOVE = 0.99  # the novelty past which a row is called novel, as 1% of ord
 
 def on_host(values: Any) -> np.ndarray:
     """A tensor, series or list as an array."""
-    if hasattr(values, "detach"):  # a tensor; plots come here too, and must not wait for torch's import
+    if hasattr(type(values), "detach"):  # a tensor; plots come here too, and must not import torch
         narrow = values.is_floating_point() and values.element_size() < 4  # numpy has no bfloat16
         values = (values.float() if narrow else values).numpy(force=True)
     array = np.asarray(values)

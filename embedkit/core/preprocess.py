@@ -103,7 +103,8 @@ class InputSpace:
         """The squared length that `axes` take from each row, given its features."""
         assert self.shift is not None and self.factor is not None
         if scipy.sparse.issparse(values):
-            rows, offset = values.multiply(self.factor).tocsr(), self.shift * self.factor
+            centre = self.shift * mostly_filled(values)  # a large offset must go before it is squared
+            rows, offset = centred(values, centre).multiply(self.factor), (self.shift - centre) * self.factor
             lengths = rows.power(2).sum(axis=1) - 2 * (rows @ offset) + offset @ offset
         else:
             rows = (values - self.shift) * self.factor

@@ -5,6 +5,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from embedkit.core.device import require_memory
 from embedkit.core.graph import Graph
 from embedkit.core.matrices import centred, principal_axes, robust_frame, sample_rows, typical_rows, unit_for
 from embedkit.core.seeds import generator
@@ -13,6 +14,12 @@ from embedkit.core.validation import Matrix
 _PCA_ELEMENTS = 500_000
 _JITTER = 0.01  # parts equal rows, and fills the axes that the data lacks
 _FARTHEST_START = 8.0
+_BYTES_PER_COORDINATE = 40  # position, velocity, gain, forces and their temporaries
+
+
+def require_room(n_rows: int, n_components: int, device: torch.device) -> None:
+    job = f"A map of {n_rows:,} rows in {n_components:,} dimensions"
+    require_memory(_BYTES_PER_COORDINATE * n_rows * n_components, device, job, "Lower n_components.")
 
 
 def random_layout(n_rows: int, n_components: int, seed: int) -> Tensor:

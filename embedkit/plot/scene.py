@@ -122,7 +122,7 @@ def _scene(view: View) -> Scene:
     if view.color is not None:
         scene.color = scene.column("color", view.color)
     novelty = view.novelty
-    if novelty is None and hasattr(view.embedding, "transfer"):
+    if novelty is None and hasattr(type(view.embedding), "transfer"):
         novelty = view.embedding.novelty
     if novelty is not None:
         scene.novelty = scene.column("novelty", novelty).to_numpy(np.float64, na_value=np.nan)
@@ -130,7 +130,7 @@ def _scene(view: View) -> Scene:
 
 
 def _coordinates_of(source: Any) -> Any:
-    if hasattr(source, "transfer"):
+    if hasattr(type(source), "transfer"):
         return source.embedding
     return getattr(source, "embedding_", source)
 

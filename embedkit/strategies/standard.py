@@ -10,7 +10,7 @@ from embedkit.affinity import Affinities, Perplexity
 from embedkit.affinity.index import DenseIndex
 from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
-from embedkit.core.device import DeviceLike, computing, require_memory
+from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.matrices import dense
 from embedkit.core.progress import Callback, reporting
@@ -28,11 +28,10 @@ from embedkit.optimize import (
     spectral_layout,
 )
 from embedkit.optimize.coarse import arranged
+from embedkit.optimize.layouts import require_room
 from embedkit.optimize.schedules import Plan, automatic_learning_rate
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import Atlas, AtlasEstimator
-
-_BYTES_PER_COORDINATE = 40  # position, velocity, gain, forces and their temporaries
 
 
 class TSNE(AtlasEstimator):
@@ -139,8 +138,7 @@ class TSNE(AtlasEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
             affinities = X if isinstance(X, Affinities) else self._affinities(X)
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
-            job = f"A map of {n:,} rows in {n_components:,} dimensions"
-            require_memory(_BYTES_PER_COORDINATE * n * n_components, rank.device, job, "Lower n_components.")
+            require_room(n, n_components, rank.device)
             phases, start_size, thin, arrange = self._plan(n, affinities.reciprocity)
             start = self._start(affinities, rank, start_size, seed).to(rank.device)[affinities.order]
             thin = thin and self.method != "exact"

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from scipy.stats import kstest
 from sklearn.metrics import roc_auc_score
 
@@ -112,3 +113,16 @@ def test_novelty_stays_calibrated_when_components_follow_noise(adopted):
     assert 0.35 < np.median(novelty) < 0.65
     assert (novelty > 0.99).mean() < 0.03
     assert np.median(model.place(rng.normal(size=(50, 200)) * 1.5).novelty) > 0.99
+
+
+def test_a_column_of_timestamps_in_sparse_rows_does_not_upset_novelty():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(1200, 400))
+    rows = scipy.sparse.csr_array(np.c_[noise * (noise > 1), 1.7e9 + rng.normal(size=1200)])
+    assert 0.35 < TSNE(pca=50).fit(rows[200:]).place(rows[:200]).novelty.mean() < 0.65
+
+
+def test_labels_may_be_indexed_by_any_words():
+    X = np.random.default_rng(0).normal(size=(4, 3))
+    labels = pd.Series([7, 7, 7, 7], index=["attach", "detach", "numpy", "float"])
+    assert TSNE(perplexity=1).fit(X).place(X).transfer(labels)[0].tolist() == [7] * 4

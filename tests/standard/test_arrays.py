@@ -126,7 +126,7 @@ def test_scale_offset_and_an_outlier_do_not_matter(n):
 def test_nor_do_they_under_other_settings(form, settings):
     X = blobs(400)
     expected = recall(X, TSNE(**settings).fit_transform(form(X)))
-    offset = [] if settings.get("metric") == "cosine" else [X + 1e9]
+    offset = [] if settings.get("metric") == "cosine" and form is not np.array else [X + 1e9]
     for changed in (X * 1e-30, (X * 1e30).astype(np.float32), np.vstack([X, X[:1] * 1e6]), *offset):
         assert recall(X, TSNE(**settings).fit_transform(form(changed))[:400]) > expected - 0.03
 

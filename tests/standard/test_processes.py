@@ -24,12 +24,13 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 # Each runs one strategy from start to finish, and returns coordinates.
 STRATEGIES = """
 import numpy as np
-from embedkit import TSNE, DynamicTSNE, ParametricTSNE
+from embedkit import TSNE, DynamicTSNE, FrozenMap, ParametricTSNE
 X = np.random.default_rng(0).normal(size=(5000, 12))
 
 def everything(_=None):
     return np.vstack([
         TSNE(max_iter=30, pca=8).fit(X).transform(X[:300] + 0.1),
+        FrozenMap().fit(X, X[:, :2]).transform(X[:300] + 0.1),
         DynamicTSNE().fit_transform(X[:300].reshape(3, 100, 12))[-1],
         ParametricTSNE().fit(X[:150]).transform(X),
     ])
@@ -132,26 +133,46 @@ def test_forked_and_spawned_workers_after_a_fit(tmp_path):
 @posix
 def test_ctrl_c_stops_a_fit(tmp_path):
     body = """
+        import time
         import numpy as np
-        from embedkit import TSNE
+        from embedkit import TSNE, DynamicTSNE, FrozenMap, ParametricTSNE
+        X = np.random.default_rng(0).normal(size=(5000, 5))
         def started(progress):
-            if progress.step == 2:
+            if progress.step == 1:
                 print("started", flush=True)
-        try:
-            TSNE(max_iter=10**9, min_grad_norm=0, n_iter_without_progress=10**9, callback=started).fit(
-                np.random.default_rng(0).normal(size=(5000, 5))
-            )
-        except KeyboardInterrupt:
-            print("interrupted")
+                time.sleep(60)
+        endless = {"max_iter": 10**9, "min_grad_norm": 0, "n_iter_without_progress": 10**9}
+        for call in (
+            lambda: TSNE(**endless, callback=lambda at: at.step == 2 and print("started", flush=True)).fit(X),
+            lambda: ParametricTSNE(callback=started).fit(X[:300]),
+            lambda: DynamicTSNE(callback=started).fit(X.reshape(10, -1, 5)),
+            lambda: FrozenMap(callback=started).fit(X, X[:, :2]).place(X),
+        ):
+            try:
+                call()
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
     """
     listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with subprocess.Popen(script(tmp_path, listen, body), stdout=subprocess.PIPE, text=True) as process:
         try:
-            assert process.stdout.readline() == "started\n"
-            process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=60)[0] == "interrupted\n"
+            for _ in range(4):
+                assert process.stdout.readline() == "started\n"
+                process.send_signal(signal.SIGINT)
+                assert process.stdout.readline() == "interrupted\n"
+            assert process.wait(timeout=60) == 0
         finally:
             process.kill()
+
+
+def test_every_strategy_reads_a_memory_map(tmp_path):
+    np.save(tmp_path / "X.npy", X[:200])
+    for fit in (
+        lambda rows: FrozenMap().fit(rows, X[:200, :2]).transform(rows[:20] + 0.1),
+        lambda rows: ParametricTSNE().fit(rows).transform(rows),
+        lambda rows: DynamicTSNE().fit_transform(rows.reshape(4, 50, -1)),
+    ):
+        np.testing.assert_array_equal(fit(np.load(tmp_path / "X.npy", mmap_mode="r")), fit(X[:200]))
 
 
 def test_works_where_no_folder_is_writable(tmp_path):
@@ -177,15 +198,19 @@ def test_refusals_under_a_memory_cap(tmp_path):
         import resource
         import numpy as np
         import psutil
-        from embedkit import TSNE
+        from embedkit import TSNE, DynamicTSNE, FrozenMap, ParametricTSNE
         cap = psutil.Process().memory_info().vms + 1_500_000_000
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         X = np.random.default_rng(0).normal(size=(30_000, 3))
-        for settings in ({"method": "exact"}, {"perplexity": 5000}, {"n_components": 100_000}):
+        for model in (
+            TSNE(method="exact"), TSNE(perplexity=5000), TSNE(n_components=100_000),
+            ParametricTSNE(perplexity=5000), ParametricTSNE(hidden=(10**6, 10**6)),
+            DynamicTSNE(perplexity=5000), DynamicTSNE(n_components=100_000), FrozenMap(perplexity=29_000),
+        ):
             try:
-                TSNE(**settings).fit(X)
+                model.fit(X, X[:, :2])
             except MemoryError as error:
                 print("needs about" in str(error))
     """
     result = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=300)
-    assert result.stdout.split() == ["True"] * 3, result.stderr
+    assert result.stdout.split() == ["True"] * 8, result.stderr

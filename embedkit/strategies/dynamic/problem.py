@@ -20,6 +20,7 @@ from embedkit.core.validation import Matrix
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
 from embedkit.optimize.coarse import arranged
+from embedkit.optimize.layouts import require_room
 from embedkit.optimize.paths import Paths, Tethered
 from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
@@ -57,6 +58,7 @@ class Problem:
         self, features: Matrix, timeline: Timeline, settings: Settings, device: torch.device
     ) -> None:
         self.features, self.timeline, self.settings, self.device = features, timeline, settings, device
+        require_room(features.shape[0], settings.n_components, device)
         metric, params, previous = settings.metric, settings.metric_params, timeline.previous
         self.mean_size = float(counted_sizes(timeline.frame_sizes).mean())
         self.full_frames = np.flatnonzero(is_full(timeline.frame_sizes, self.mean_size))

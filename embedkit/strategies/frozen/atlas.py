@@ -22,7 +22,7 @@ from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.affinity.scan import Neighbors
 from embedkit.core.arguments import check_number
 from embedkit.core.codec import storable
-from embedkit.core.device import chunk_elements
+from embedkit.core.device import chunk_elements, require_memory
 from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, Progress
 from embedkit.core.seeds import generator
@@ -98,6 +98,12 @@ class Atlas:
     ) -> "Atlas":  # fmt: skip
         """For anybody's map: checks that it is one of the index's rows, and estimates a missing scale."""
         atlas = cls(index, embedding, perplexity, dof, kernel_scale or 1.0)
+        n_pairs = min(index.n_rows, CALIBRATION_ROWS) * atlas._k
+        n_bytes, job = (
+            n_pairs * (40 + 24 * embedding.shape[1]),
+            f"Checking a map over {atlas._k:,} neighbours",
+        )
+        require_memory(n_bytes, embedding.device, job, "Use a lower perplexity.")
         rows, found = atlas._calibrate(seed)
         sample = MapSample.of(embedding, rows, found, conditional_probabilities(found.distances, perplexity))
         sample.check_correspondence()

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
+from embedkit.core.device import require_memory
 from embedkit.strategies.parametric.codebook import nearest_index
 
 _WIDEST_CODE = 128
+_BYTES_PER_WEIGHT = 24  # itself, its gradients, Adam's moments and the best copy
 
 
 class Dense(nn.Module):
@@ -28,6 +30,10 @@ class Dense(nn.Module):
 
 
 def perceptron(widths: Sequence[int], activation: type[nn.Module], device: torch.device) -> nn.Sequential:
+    n_weights = sum(n_in * n_out for n_in, n_out in pairwise(widths))
+    require_memory(
+        _BYTES_PER_WEIGHT * n_weights, device, f"A network of {n_weights:,} weights", "Lower hidden."
+    )
     layers = [(Dense(n_in, n_out, device), activation()) for n_in, n_out in pairwise(widths)]
     return nn.Sequential(*[part for layer in layers for part in layer][:-1])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from torch import Tensor
 
 from embedkit.core.labels import on_host
 from embedkit.core.matrices import dense
@@ -133,7 +134,7 @@ def _cells(row: Any, space: InputSpace) -> np.ndarray:
             row = [row[name] for name in space.columns]
         elif isinstance(row, Mapping):
             raise ValueError("its columns cannot be matched by name: fit the model on a data frame")
-    if hasattr(row, "detach"):
+    if isinstance(row, Tensor):
         row = on_host(row)
     elif np.ma.isMaskedArray(row):
         row = np.ma.filled(row.astype(np.float64), np.nan)
