@@ -18,6 +18,7 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("shapes", nargs="*", metavar="shape", help=f"{', '.join(SHAPES)} (default: all)")
     options.add_argument("--rows", type=int, default=3_000)
+    options.add_argument("--seed", type=int, default=0, help="of the data")
     options.add_argument(
         "--reuse", action="store_true", help="take openTSNE's saved maps where there are any"
     )
@@ -27,9 +28,9 @@ def main() -> None:
 
     table, maps, colours = [], {}, {}
     for shape in args.shapes or SHAPES:
-        X, colour = SHAPES[shape](np.random.default_rng(0), args.rows)
+        X, colour = SHAPES[shape](np.random.default_rng(args.seed), args.rows)
         X = X.astype(np.float32)
-        path = report.output_path(f"shapes/{shape}-{args.rows}-opentsne.npy")
+        path = report.output_path(f"shapes/{shape}-{args.rows}-{args.seed}-opentsne.npy")
         if not (args.reuse and path.exists()):
             np.save(path, CONTESTANTS["opentsne"](X))
         pair = {f"{shape}: embedkit": CONTESTANTS["embedkit"](X), f"{shape}: openTSNE": np.load(path)}

@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 from harness import contestants, datasets, report, runner
+from harness.sentences import glosses
 
-QUICK_PEERS = ("h2pack", "manifolds", "intelex")
-MAIN_PEERS = (*QUICK_PEERS, "opentsne")
+MAIN_PEERS = ("h2pack", "manifolds", "intelex", "opentsne")
 Loader = Callable[[Path | None], tuple[Any, np.ndarray]]
 
 
@@ -88,16 +88,14 @@ CASES = {
     "fashion": Case("Fashion-MNIST, 70,000 × 50", reduced("fashion"), MAIN_PEERS),
     "mnist": Case("MNIST, 70,000 × 50", reduced("mnist"), MAIN_PEERS),
     "million": Case("Shifted Fashion-MNIST, 1,000,000 × 50", datasets.million, ("h2pack",)),
-    "raw": Case("Fashion-MNIST pixels, 70,000 × 784", raw_pixels, QUICK_PEERS),
-    "cosine": Case(
-        "MNIST, 70,000 × 384, cosine", reduced("mnist", dimensions=384), QUICK_PEERS, {"metric": "cosine"}
+    "raw": Case("Fashion-MNIST pixels, 70,000 × 784", raw_pixels, MAIN_PEERS),
+    "cosine": Case("WordNet definitions, 70,000 × 384, cosine", glosses, MAIN_PEERS, {"metric": "cosine"}),
+    "sparse": Case("Synthetic texts, sparse 20,000 × 10,000", lambda _: datasets.documents(), MAIN_PEERS),
+    "3d": Case(
+        "Fashion-MNIST, 70,000 × 50, to 3-D", reduced("fashion"), ("h2pack", "opentsne"), {"n_components": 3}
     ),
-    "sparse": Case(
-        "Synthetic texts, sparse 20,000 × 10,000", lambda _: datasets.documents(), ("intelex", "opentsne")
-    ),
-    "3d": Case("Fashion-MNIST, 70,000 × 50, to 3-D", reduced("fashion"), ("h2pack",), {"n_components": 3}),
     "perplexity": Case(
-        "Fashion-MNIST, 70,000 × 50, perplexity 100", reduced("fashion"), QUICK_PEERS, {"perplexity": 100.0}
+        "Fashion-MNIST, 70,000 × 50, perplexity 100", reduced("fashion"), MAIN_PEERS, {"perplexity": 100.0}
     ),
     "dof": Case("Fashion-MNIST, 70,000 × 50, dof 0.5", reduced("fashion"), ("opentsne",), {"dof": 0.5}),
     "process": Case("Digits, whole process", digits, ("sklearn",), first_run=False),
@@ -174,7 +172,7 @@ def main() -> None:
         nargs="+",
         choices=contestants.CONTESTANTS,
         metavar="NAME",
-        help="%(choices)s\n(default: embedkit and the case's quickest peers)",
+        help="%(choices)s\n(default: embedkit and the case's peers)",
     )
     options.add_argument("--repeats", type=int, default=1, help="timed calls; the quickest counts")
     options.add_argument("--rows", type=int, help="use only the first rows, for a quick trial")
