@@ -77,7 +77,7 @@ def main() -> None:
         row("symmetrising", joining, n_bytes=2 * table_bytes + graph_bytes),
         row("whole descent", descent),
         row("- thinning", thinning, n_bytes=graph_bytes + sample_bytes),
-        row("- attraction, last step", pulling, n_bytes=sample_bytes),
+        row("- attraction, one thinned step", pulling, n_bytes=sample_bytes),
         # Per node: spreading, two passes for each transform, the product, and sampling; 8 bytes each.
         row("- repulsion, last step", pushing, n_bytes=7 * 8 * nodes + 28 * n),
     ]

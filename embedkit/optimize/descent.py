@@ -61,19 +61,24 @@ def descend(
     early_stop: EarlyStop | None = None,
     present: Callable[[Tensor], Tensor] = lambda points: points,
     use_gains: bool = True,
+    draft: Objective | None = None,
 ) -> Descent:
-    """Move a copy of `start` downhill. `present` turns the points into the map that the callback sees."""
+    """Move a copy of `start` downhill. `present` turns the points into the map that the callback sees.
+
+    A `draft` is a cheaper stand-in for the objective, which gives the slope in all phases but the last.
+    """
     points = start.clone(memory_format=torch.contiguous_format)
     velocity, gains = torch.zeros_like(points), torch.ones_like(points)
     n_steps, done = sum(phase.steps for phase in phases), 0
     reason: Any = "finished"
-    for phase in phases:
+    for number, phase in enumerate(phases, start=1):
+        guide = draft if draft and number < len(phases) else objective
         if phase.restart:
             velocity.zero_()
             gains.fill_(1)
         watch, reason = _Watch(objective, early_stop, phase), "finished"
         for step in range(phase.steps):
-            gradient, sizes = objective.slope(points, phase.exaggeration_at(step))
+            gradient, sizes = guide.slope(points, phase.exaggeration_at(step))
             if phase.learning_rate is not None:
                 sizes = torch.full_like(sizes, 4 * phase.learning_rate / len(points))
             advance(

@@ -28,13 +28,13 @@ def both_forces(
 
 
 class Divergence:
-    """The objective for `graph`, which is n times the joint P. `pulling` may replace it in the forces."""
+    """The objective for `graph`, which is n times the joint P."""
 
-    def __init__(self, graph: Graph, repulsion: Repulsion, pulling: Graph | None = None) -> None:
-        self.graph, self.repulsion, self.pulling = graph, repulsion, pulling or graph
+    def __init__(self, graph: Graph, repulsion: Repulsion) -> None:
+        self.graph, self.repulsion = graph, repulsion
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
-        pull, push = both_forces(points, self.pulling, self.repulsion, exaggeration)
+        pull, push = both_forces(points, self.graph, self.repulsion, exaggeration)
         weight = -len(points) / push.sums.sum().clamp(min=LEAST_Z)
         gradient = push.vectors.mul_(weight).add_(pull.vectors, alpha=exaggeration)
         return Slope(gradient, step_sizes(pull.sums, exaggeration))

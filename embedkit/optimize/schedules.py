@@ -117,7 +117,7 @@ class Plan(NamedTuple):
 
     phases: list[Phase]
     start_size: float = 1.0  # standard deviation of a starting layout that is not the user's own
-    thin: bool = False  # descend on a sample of the weak edges
+    thin: bool = False  # until the last phase, descend on a sample of the weak edges
     arrange: bool = False  # start from a descent on a coarse graph
 
 

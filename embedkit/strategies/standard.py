@@ -145,13 +145,19 @@ class TSNE(AtlasEstimator):
             graph = thinned(affinities.graph, seed) if thin else affinities.graph
             if arrange:
                 start = arranged(graph, start, repulsion, phases[0].exaggeration, seed)
-            objective = Divergence(affinities.graph, repulsion, pulling=graph)
+            objective, draft = Divergence(affinities.graph, repulsion), Divergence(graph, repulsion)
 
             def present(points: Tensor) -> Tensor:
                 return (points - points.mean(dim=0))[rank]
 
             result = descend(
-                objective, start, phases, callback=callback, early_stop=early_stop, present=present
+                objective,
+                start,
+                phases,
+                callback=callback,
+                early_stop=early_stop,
+                present=present,
+                draft=draft,
             )
             if not result.points.abs().max() < LARGEST_EXTENT:
                 raise FloatingPointError(DIVERGED)

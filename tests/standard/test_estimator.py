@@ -168,3 +168,12 @@ def test_seeds():
 def test_a_diverged_map_is_an_error(method):
     with pytest.raises(FloatingPointError, match="learning_rate"):
         TSNE(learning_rate=1e30, method=method, max_iter=20).fit(DIGITS)
+
+
+def test_thinning_does_not_blur_small_clusters(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 5, (50, 200)).repeat(100, axis=0) + rng.normal(size=(5000, 200))
+    affinities = Affinities(X)
+    thinned = TSNE().fit(affinities).kl_divergence_
+    monkeypatch.setattr("embedkit.optimize.schedules._THIN_ROWS", len(X))
+    assert thinned < 1.008 * TSNE().fit(affinities).kl_divergence_
