@@ -11,6 +11,7 @@ from embedkit.core.matrices import ANGULAR, centred, robust_frame, unit_for
 _MANHATTAN = ("manhattan", "cityblock", "l1")
 SPARSE_METRICS = ("euclidean", "sqeuclidean", *ANGULAR, *_MANHATTAN)
 _ROUNDING = 1e-14
+_COMMON = 1 / 6  # a column that is filled in more rows than this is quicker in a dense product
 
 
 class SparseRows:
@@ -24,14 +25,19 @@ class SparseRows:
         self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
         self.centre = centre * (not self.angular)  # a product loses the digits that a common offset takes
         scaled = centred(reference, self.centre) / self.unit
+        filled = np.bincount(scaled.indices, minlength=scaled.shape[1])
+        is_common = (filled > _COMMON * scaled.shape[0]) & (not self.manhattan)
+        self.common = np.flatnonzero(is_common)
+        self.by_common = scaled[:, self.common].T.toarray(order="C")
         self.by_column = scaled.tocsc()
+        self.by_column.data *= np.repeat(~is_common, filled)
+        self.by_column.eliminate_zeros()
         self.means, self.norms = self._moments(scaled)
 
     def work(self) -> float:
         """Operations for all distances within the reference."""
-        return float(
-            np.square(np.diff(self.by_column.indptr), dtype=np.float64).sum() + 5 * len(self.norms) ** 2
-        )
+        shared = np.square(np.diff(self.by_column.indptr), dtype=np.float64).sum()
+        return float(shared + (5 + len(self.common) * _COMMON**2) * len(self.norms) ** 2)
 
     def _moments(self, rows: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """What centring takes off a product, as a factor per row, and each row's squared length after it."""
@@ -42,7 +48,7 @@ class SparseRows:
 
     def distances(self, queries: scipy.sparse.csr_array) -> np.ndarray:
         queries = centred(queries, self.centre) / self.unit
-        block = np.zeros((queries.shape[0], len(self.norms)))
+        block = queries[:, self.common].toarray() @ self.by_common
         parts = [part for m in (queries, self.by_column) for part in (m.indptr, m.indices, m.data)]
         moments = *self._moments(queries), self.means, self.norms
         _fill_distances(*parts, *moments, self.angular, self.manhattan, block)

@@ -22,6 +22,8 @@ def centred(values: Matrix, centre: np.ndarray) -> Matrix:
     """`values - centre` in float64. A sparse matrix only fills in the columns where `centre` is not zero."""
     if not scipy.sparse.issparse(values):
         return values - centre
+    if not centre.any():
+        return values.astype(np.float64)
     ones = scipy.sparse.csr_array(np.ones((values.shape[0], 1)))
     return values - ones @ scipy.sparse.csr_array(centre[None])
 

@@ -66,6 +66,15 @@ def test_every_metric_agrees_with_scikit_learn(metric, sparse):
     )
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan"])
+def test_sparse_rows_with_common_and_rare_columns(metric):
+    rng = np.random.default_rng(0)
+    X = rng.random((300, 80)) * (rng.random((300, 80)) < np.geomspace(1, 0.01, 80))
+    found = build_index(scipy.sparse.csr_array(X), metric).own_neighbors(8)
+    truth = nearest(pairwise_distances(X, metric=metric), 8, np.arange(300))
+    np.testing.assert_allclose(found.distances, truth, atol=1e-7, rtol=1e-5)
+
+
 def test_callables_and_metric_params():
     X = np.random.default_rng(0).normal(size=(40, 3))
     truth = nearest(cdist(X, X, "minkowski", p=3), 4, np.arange(40))

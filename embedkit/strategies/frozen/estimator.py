@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
 from embedkit.affinity.crossfit import cross_fitted_novelty
+from embedkit.affinity.pairwise import PairwiseIndex
 from embedkit.core import lazy
 from embedkit.core.arguments import check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
@@ -50,7 +51,8 @@ class AtlasEstimator(Saveable, MapEstimator):
         atlas, space = self._fitted()
         values = space.check(X, owner=type(self).__name__)
         # Limiting the thread pools is a tenth of one row's time, and only a matrix product would use them.
-        serial = values.shape[0] == 1 and space.axes is None and atlas.is_complete
+        has_product = space.axes is not None or isinstance(atlas.index, PairwiseIndex)
+        serial = values.shape[0] == 1 and not has_product and atlas.is_complete
         with nullcontext() if serial else computing(self.n_jobs):
             fields = atlas.collect(values, names, space=space, callback=callback)
         return {name: like_input(field, X) for name, field in fields.items()}
