@@ -7,9 +7,9 @@ from embedkit.affinity.bandwidths import (
     conditional_probabilities,
     neighbor_count,
 )
-from embedkit.affinity.index import NeighborIndex, build_index
 from embedkit.affinity.joint import symmetrize
-from embedkit.affinity.scan import Neighbors, segment_neighbors
+from embedkit.affinity.neighbors.index import NeighborIndex, build_index
+from embedkit.affinity.neighbors.scan import Neighbors, segment_neighbors
 
 __all__ = [
     "Affinities",

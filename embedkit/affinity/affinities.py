@@ -13,16 +13,15 @@ from embedkit.affinity.bandwidths import (
     conditional_probabilities,
     neighbor_count,
 )
-from embedkit.affinity.crossfit import cross_fitted_novelty
-from embedkit.affinity.index import NeighborIndex, build_index
 from embedkit.affinity.joint import symmetrize
-from embedkit.affinity.novelty import NoveltyScale
-from embedkit.affinity.scan import Neighbors
+from embedkit.affinity.neighbors.index import NeighborIndex, build_index
+from embedkit.affinity.neighbors.scan import Neighbors
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation
-from embedkit.core.preprocess import InputSpace
-from embedkit.core.validation import as_matrix, device_of
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import MatrixLike, Metric, MetricParams
+from embedkit.data.validation import as_matrix, device_of
 
 _BYTES_PER_NEIGHBOR = 28  # its index and probability, and up to two edges of the joint graph
 
@@ -43,6 +42,7 @@ class Affinities:
     order : a row order that keeps neighbours close in memory
     reciprocity : the cosine between p(j|i) and p(i|j); near 1 on curves, sheets and tight little clusters
     space, index : the fitted preprocessing and neighbour index; None for a user's own graph
+    values, comparison : the checked rows before preprocessing, and the arguments that say how to compare them
     """
 
     graph: Graph
@@ -50,16 +50,15 @@ class Affinities:
     reciprocity = 1.0
     space: InputSpace | None = None
     index: NeighborIndex | None = None
-    novelty: NoveltyScale | None = None  # only where it cannot be calibrated later, without X
 
     def __init__(
         self,
-        X: Any,
+        X: MatrixLike,
         perplexity: Perplexity = 30.0,
         *,
         n_neighbors: int | str | None = None,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
+        metric: Metric = "euclidean",
+        metric_params: MetricParams = None,
         scale: bool = False,
         pca: int | None = None,
         device: DeviceLike = "auto",
@@ -87,9 +86,8 @@ class Affinities:
             one_way = _sum_of_squares(p)
             self.graph = symmetrize(indices, p, order)
             self.reciprocity = 2 * _sum_of_squares(self.graph.weights) / one_way - 1
-            self.novelty = cross_fitted_novelty(
-                X, self.space, scale=scale, metric=metric, metric_params=metric_params
-            )
+            self.values = self.space.check(X, finite=False)
+        self.comparison: dict[str, Any] = {"scale": scale, "metric": metric, "metric_params": metric_params}
 
     @classmethod
     def from_graph(cls, weights: Any, *, device: DeviceLike = "auto") -> "Affinities":
@@ -118,7 +116,7 @@ class Affinities:
         rank = inverse_permutation(self.order).cpu().numpy()
         return (self.graph.to_scipy()[rank][:, rank] / self.n_rows).sorted_indices()
 
-    def conditional(self, X: Any = None) -> scipy.sparse.csr_array:
+    def conditional(self, X: MatrixLike = None) -> scipy.sparse.csr_array:
         """p(j|i), each row summing to 1: among the data's own rows, or from the new rows X to them."""
         if self.index is None or self.space is None:
             raise ValueError("Affinities made from a graph have only a joint P.")

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from embedkit import __version__
-from embedkit.cli import check, demo, fit, info, place, plot, stream, track, train
+from embedkit.cli.commands import check, demo, fit, info, place, plot, stream, track, train
 from embedkit.cli.console import say
 from embedkit.cli.options import with_option_groups
 

@@ -11,10 +11,10 @@ import numpy as np
 from embedkit.cli.console import say
 from embedkit.cli.inputs import Input
 from embedkit.cli.options import Reading
-from embedkit.io.columns import COORDINATE, select
-from embedkit.io.read import TableReader
-from embedkit.io.table import Table, abridged
-from embedkit.io.values import as_keys
+from embedkit.io.tables.columns import COORDINATE, select
+from embedkit.io.tables.read import TableReader
+from embedkit.io.tables.table import Table, abridged
+from embedkit.io.tables.values import as_keys
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def read_map(
         )
     elif columns:
         reading = replace(reading, features=[columns])
-    reader = TableReader(path, reading.spelling(), replace(reading.choice(keep), coordinates=True))
+    reader = TableReader(path, reading.read_options(), replace(reading.choice(keep), coordinates=True))
     table = reader.read()
     names = table.feature_names or []
     if not columns and not (names and all(map(COORDINATE.fullmatch, names))):

@@ -9,10 +9,10 @@ import numpy as np
 
 from embedkit.cli.console import say
 from embedkit.cli.options import Mapping
-from embedkit.io.columns import select, select_one
-from embedkit.io.read import TableReader
-from embedkit.io.table import Table
-from embedkit.io.values import MAX_CLASSES, as_keys, as_labels
+from embedkit.io.tables.columns import select, select_one
+from embedkit.io.tables.read import TableReader
+from embedkit.io.tables.table import Table
+from embedkit.io.tables.values import MAX_CLASSES, as_keys, as_labels
 
 _LABEL_NAME = re.compile(
     r"(?i)(predicted_.*|labels?|class|target|y|cluster|category|cell_?type|leiden|louvain)"
@@ -72,7 +72,7 @@ def usual_perplexity(requested: float | None, n_rows: int) -> float:
 
 
 def _variance_share(table: Table) -> str:
-    from embedkit.core.matrices import column_moments
+    from embedkit.data.matrices import column_moments
 
     magnitude = max(abs(float(table.features.max())), abs(float(table.features.min())))
     is_extreme = magnitude > 1e100 or 0 < magnitude < 1e-100  # squares would overflow or vanish

@@ -12,8 +12,8 @@ from embedkit.cli.existing_map import ExistingMap
 from embedkit.cli.inputs import Input, coloured_by
 from embedkit.cli.options import Mapping, Reading, Targets
 from embedkit.cli.outputs import Outputs
-from embedkit.io.read import TableReader
-from embedkit.io.results import coordinate_columns, with_results
+from embedkit.io.tables.read import TableReader
+from embedkit.io.tables.results import coordinate_columns, with_results
 
 
 @dataclass
@@ -39,7 +39,7 @@ class MappingJob:
         )
         inside = existing.columns if existing and existing.path is None else None
         data = Input.read(
-            TableReader(path, reading.spelling(), reading.choice([*(labels or ()), inside])), mapping
+            TableReader(path, reading.read_options(), reading.choice([*(labels or ()), inside])), mapping
         )
         adopted = existing.read(data) if existing else None
         outputs.check_rows(len(data.table))

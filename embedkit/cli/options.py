@@ -12,8 +12,8 @@ import typer
 from embedkit.cli.console import is_watched
 
 if TYPE_CHECKING:
-    from embedkit.io.columns import Choice
-    from embedkit.io.table import Spelling
+    from embedkit.io.tables.columns import Choice
+    from embedkit.io.tables.table import ReadOptions
 
 Data = Annotated[
     Path,
@@ -79,8 +79,8 @@ class Reading:
         None
     )
 
-    def spelling(self, frames: bool = False) -> "Spelling":
-        from embedkit.io.table import Spelling
+    def read_options(self, frames: bool = False) -> "ReadOptions":
+        from embedkit.io.tables.table import ReadOptions
 
         delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
         if delimiter is not None and not (
@@ -95,11 +95,11 @@ class Reading:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
-        return Spelling(delimiter, self.decimal, self.encoding, self.header, self.skip, self.key, frames)
+        return ReadOptions(delimiter, self.decimal, self.encoding, self.header, self.skip, self.key, frames)
 
     def choice(self, keep: Sequence[str | None] = (), model: Any = None) -> "Choice":
         """The columns to use, leaving out `keep` too; for new rows, those that `model` was fitted on."""
-        from embedkit.io.columns import Choice
+        from embedkit.io.tables.columns import Choice
 
         names = getattr(model, "feature_names_in_", None)
         return Choice(

@@ -10,8 +10,8 @@ from typing import Any
 
 from embedkit import plot
 from embedkit.cli.console import say
+from embedkit.io.tables.write import Write, check_table_target, table_writer
 from embedkit.io.targets import check_targets
-from embedkit.io.write import Write, check_table_target, table_writer
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from embedkit.cli.options import Machine
-from embedkit.core.labels import NOVEL_ABOVE
-from embedkit.io.results import coordinate_columns
+from embedkit.data.labels import NOVEL_ABOVE
+from embedkit.io.tables.results import coordinate_columns
 
 _MAP_VOTERS = 5
 

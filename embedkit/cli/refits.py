@@ -10,8 +10,8 @@ from embedkit import TSNE, Affinities, metrics
 from embedkit.cli.inputs import Input, coloured_by
 from embedkit.cli.options import Machine, Mapping
 from embedkit.core.device import computing
-from embedkit.core.preprocess import InputSpace
-from embedkit.io.results import coordinate_columns
+from embedkit.data.preprocessing import InputSpace
+from embedkit.io.tables.results import coordinate_columns
 from embedkit.plot import View
 
 _NEIGHBOURS = 10

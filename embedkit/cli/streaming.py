@@ -8,7 +8,7 @@ import numpy as np
 
 from embedkit.cli.console import say
 from embedkit.cli.placing import Placer
-from embedkit.io.line_codecs import Rows
+from embedkit.io.stream.line_codecs import Rows
 
 
 class Streamer:

@@ -1,1 +1,1 @@
-"""Validation, preprocessing, devices and threads, the model file, progress."""
+"""Devices, threads, kernels, progress, seeds and the model file."""

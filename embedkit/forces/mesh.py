@@ -21,20 +21,20 @@ _REACH = 3  # the near part's radius, in coarse spacings
 _FEWEST_NODES = 24  # across a small map, whose forces are differences between nearly equal potentials
 
 
-class Layout(NamedTuple):
+class GridShape(NamedTuple):
     """The sizes of a mesh, which the host must know."""
 
     shape: tuple[int, ...]
     ratio: int  # fine nodes per coarse node; 1 when there is no coarse grid
 
     @classmethod
-    def covering(cls, cells: list[float]) -> "Layout":
+    def covering(cls, cells: list[float]) -> "GridShape":
         """The cheapest layout for a box that is this many spacings long on each axis."""
         options = [cls(tuple(_fft_size(2 * (ceil(count) + 4)) // 2 for count in cells), 1)]
         for ratio in (4, 8):
             shape = (_fft_size(ceil(count) + 4 + _REACH * ratio, ratio) - _REACH * ratio for count in cells)
             options.append(cls(tuple(shape), ratio))
-        return min(options, key=Layout.cost)
+        return min(options, key=GridShape.cost)
 
     def padded(self) -> list[tuple[int, ...]]:
         """The sizes of the transforms, fine grid first."""
@@ -77,18 +77,18 @@ class Mesh:
         self.dof = dof
         self._kept: tuple[Any, list[Tensor], Any] = (None, [], 0.0)
 
-    def plan(self, extent: list[float], refinement: float = 1) -> tuple[Layout, float]:
+    def plan(self, extent: list[float], refinement: float = 1) -> tuple[GridShape, float]:
         """A layout and a spacing for a box with sides of these lengths."""
         fitting = max(*extent, 1e-12) / _FEWEST_NODES
         spacing = min(self.widest_spacing / refinement, 2.0 ** ceil(log2(fitting)))
-        return Layout.covering([side / spacing for side in extent]), spacing
+        return GridShape.covering([side / spacing for side in extent]), spacing
 
     def field(self, sources: Tensor, margin: float = 0.0) -> Field:
         """The potential over the sources' bounding box, widened by `margin` on every side."""
         low, high = bounding_box(as_plane(sources))
         return self.field_on(sources, low - margin, *self.plan((high - low + 2 * margin).tolist()))
 
-    def field_on(self, sources: Tensor, origin: Tensor, layout: Layout, spacing: Any) -> Field:
+    def field_on(self, sources: Tensor, origin: Tensor, layout: GridShape, spacing: Any) -> Field:
         charges = spread(as_plane(sources), origin, spacing, layout.shape)
         key = None if isinstance(spacing, Tensor) else (layout, spacing)
         kept = self._kept
@@ -122,7 +122,7 @@ def _convolve(charges: Tensor, spectrum: Tensor, padded: tuple[int, ...]) -> Ten
     return torch.fft.irfftn(transform, s=padded)[tuple(map(slice, charges.shape))]
 
 
-def _spectra(layout: Layout, spacing: Any, dof: float, like: Tensor) -> tuple[list[Tensor], Any]:
+def _spectra(layout: GridShape, spacing: Any, dof: float, like: Tensor) -> tuple[list[Tensor], Any]:
     """The spectra of the kernel's parts, and the constant taken off the kernel to keep its digits."""
 
     def kernel(squared: Any) -> Any:

@@ -10,7 +10,7 @@ from embedkit.core.arguments import check_choice
 from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.kernels import uses_kernels
 from embedkit.forces.exact import exact_repulsion
-from embedkit.forces.mesh import Layout, Mesh, as_plane, bounding_box
+from embedkit.forces.mesh import GridShape, Mesh, as_plane, bounding_box
 from embedkit.forces.student import Forces
 from embedkit.forces.tree import tree_repulsion
 
@@ -57,7 +57,7 @@ class Repulsion:
         self._pull: Tensor | None = None
         self._exaggeration = 1.0
         self._steps = 0  # not calls: reading the KL between steps must not change the map
-        self._layout: Layout | None = None
+        self._layout: GridShape | None = None
         self._parts = None if segments is None else self._split(np.asarray(segments, np.int64))
 
     def _split(self, segments: np.ndarray) -> "list[tuple[slice, np.ndarray | Repulsion]]":
@@ -111,7 +111,7 @@ class Repulsion:
             return exact_repulsion(points, points, self.dof)
         return tree_repulsion(points, points, self.angle, self.dof)
 
-    def _plan(self, extent: list[float]) -> tuple[Layout, float]:
+    def _plan(self, extent: list[float]) -> tuple[GridShape, float]:
         """The widest mesh that still tells neighbours apart, or as near to it as is affordable."""
         if not sum(extent) < LARGEST_EXTENT:
             raise FloatingPointError(DIVERGED)
@@ -124,14 +124,14 @@ class Repulsion:
                 break
         return layout, spacing
 
-    def _plan_ahead(self, extent: Tensor) -> tuple[Layout, Tensor]:
+    def _plan_ahead(self, extent: Tensor) -> tuple[GridShape, Tensor]:
         """Between plans the spacing follows the map's size, on the device."""
         if self._layout is None or self._steps % _STEPS_PER_PLAN == 0:
             self._layout, _ = self._plan([_HEADROOM * side + 10 for side in extent.tolist()])
         fitting = [extent[axis] / (size - 3) for axis, size in enumerate(self._layout.shape)]
         return self._layout, torch.stack(fitting).amax().clamp(min=1e-12).double()
 
-    def _quickest(self, n: int, d: int, layout: Layout) -> str:
+    def _quickest(self, n: int, d: int, layout: GridShape) -> str:
         """By estimates in nanoseconds, not by a clock: the choice must be the same on every run."""
         pair = 0.13 if self.dof == 1 else 0.6
         costs = {

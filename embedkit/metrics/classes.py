@@ -8,13 +8,14 @@ from scipy.sparse.csgraph import connected_components
 
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing
-from embedkit.core.labels import label_codes, on_host
 from embedkit.core.threads import parallel_map
+from embedkit.data.labels import label_codes, on_host
+from embedkit.data.types import MatrixLike
 from embedkit.metrics.rows import SAMPLE, as_map, check_k, own_neighbors, reference_neighbors, scored_rows
 
 
 def label_accuracy(
-    Y: Any,
+    Y: MatrixLike,
     labels: Any,
     *,
     k: int = 10,
@@ -49,7 +50,7 @@ def _commonest(votes: np.ndarray) -> np.ndarray:
 
 
 def wholeness(
-    Y: Any, labels: Any, *, k: int = 15, device: DeviceLike = "auto", n_jobs: int | None = None
+    Y: MatrixLike, labels: Any, *, k: int = 15, device: DeviceLike = "auto", n_jobs: int | None = None
 ) -> float:
     """For the most torn class, the share of its rows in its largest piece; 0.5 is a class cut in half.
 
@@ -72,7 +73,7 @@ def wholeness(
         return min(parallel_map(largest_share, classes), default=1.0)
 
 
-def _labelled(Y: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+def _labelled(Y: MatrixLike, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     Y, labels = as_map(Y, min_rows=1), on_host(labels)
     if labels.shape != (len(Y),):
         raise ValueError(

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from scipy.stats import spearmanr
 
 from embedkit.affinity import build_index
 from embedkit.core.device import CPU, DeviceLike, computing, require_memory
 from embedkit.core.threads import parallel_map, slices
-from embedkit.core.validation import Matrix
+from embedkit.data.types import Matrix, MatrixLike, Metric, is_sparse
 from embedkit.metrics.rows import SAMPLE, check_k, own_neighbors, paired, scored_rows
 
 _RIVALS_PER_ROW = 4  # ranks are estimated among this many times as many rows as are scored
@@ -19,11 +18,11 @@ _BYTES_PER_DISTANCE = 50
 
 
 def trustworthiness(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
     k: int = 10,
-    metric: Any = "euclidean",
+    metric: Metric = "euclidean",
     sample: int | None = SAMPLE,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
@@ -35,11 +34,11 @@ def trustworthiness(
 
 
 def continuity(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
     k: int = 10,
-    metric: Any = "euclidean",
+    metric: Metric = "euclidean",
     sample: int | None = SAMPLE,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
@@ -51,7 +50,12 @@ def continuity(
 
 
 def distance_correlation(
-    X: Any, Y: Any, *, metric: Any = "euclidean", sample: int | None = 2_000, n_jobs: int | None = None
+    X: MatrixLike,
+    Y: MatrixLike,
+    *,
+    metric: Metric = "euclidean",
+    sample: int | None = 2_000,
+    n_jobs: int | None = None,
 ) -> float:
     """Spearman's correlation between distances in the input and on the map: how much global order is kept.
 
@@ -68,14 +72,16 @@ def distance_correlation(
     return float(spearmanr(true, shown).statistic) if np.ptp(true) and np.ptp(shown) else 0.0
 
 
-def _with_all_distances(X: Any, Y: Any, metric: Any) -> tuple[Matrix, np.ndarray]:
+def _with_all_distances(X: MatrixLike, Y: MatrixLike, metric: Metric) -> tuple[Matrix, np.ndarray]:
     X, Y = paired(X, Y, min_rows=3)
-    if metric == "precomputed" and (scipy.sparse.issparse(X) or X.shape[1] != len(Y) or X.min() < 0):
+    if metric == "precomputed" and (is_sparse(X) or X.shape[1] != len(Y) or X.min() < 0):
         raise ValueError("This measure needs every distance: a dense, square matrix without negative values.")
     return X, Y
 
 
-def _distances_among(values: Matrix, metric: Any, subset: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _distances_among(
+    values: Matrix, metric: Metric, subset: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
     """A function from positions in `subset` to those rows' distances to all of `subset`."""
     if metric == "precomputed":
         return lambda positions: values[np.ix_(subset[positions], subset)]

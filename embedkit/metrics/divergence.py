@@ -1,7 +1,6 @@
 """The cost that t-SNE minimises, for any map."""
 
 from math import log
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +14,12 @@ from embedkit.affinity import (
     neighbor_count,
     symmetrize,
 )
-from embedkit.affinity.index import DenseIndex
+from embedkit.affinity.neighbors.index import DenseIndex
 from embedkit.core.arguments import check_number
 from embedkit.core.device import DeviceLike, computing, resolve_device
-from embedkit.core.matrices import bounded
 from embedkit.core.seeds import generator
+from embedkit.data.matrices import bounded
+from embedkit.data.types import MatrixLike, Metric
 from embedkit.forces import edge_cost, exact_repulsion
 from embedkit.metrics.rows import index_for, paired, scored_rows
 
@@ -27,12 +27,12 @@ _FEWEST_ROWS_FOR_Z = 2_000
 
 
 def kl_divergence(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
     perplexity: Perplexity = 30.0,
     dof: float = 1.0,
-    metric: Any = "euclidean",
+    metric: Metric = "euclidean",
     sample: int | None = 100_000,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.device import DeviceLike, computing
-from embedkit.core.validation import column_names, like_input, select_columns
+from embedkit.data.types import MatrixLike, Metric
+from embedkit.data.validation import column_names, like_input, select_columns
 from embedkit.metrics.rows import SAMPLE, check_k, own_neighbors, paired, reference_neighbors, scored_rows
 
 
 def neighbor_recall(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
     k: int = 10,
     reference: tuple[Any, Any] | None = None,
-    metric: Any = "euclidean",
+    metric: Metric = "euclidean",
     sample: int | None = SAMPLE,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
@@ -32,12 +33,12 @@ def neighbor_recall(
 
 
 def neighbor_recall_per_point(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
     k: int = 10,
     reference: tuple[Any, Any] | None = None,
-    metric: Any = "euclidean",
+    metric: Metric = "euclidean",
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
 ) -> Any:
@@ -47,11 +48,11 @@ def neighbor_recall_per_point(
 
 
 def _recall(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     k: int,
     reference: tuple[Any, Any] | None,
-    metric: Any,
+    metric: Metric,
     sample: int | None,
     device: DeviceLike,
 ) -> np.ndarray:

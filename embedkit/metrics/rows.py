@@ -8,8 +8,9 @@ import torch
 from embedkit.affinity import NeighborIndex, build_index
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, require_memory, resolve_device
-from embedkit.core.matrices import dense, sample_rows
-from embedkit.core.validation import Matrix, as_matrix
+from embedkit.data.matrices import dense, sample_rows
+from embedkit.data.types import Matrix, MatrixLike, Metric
+from embedkit.data.validation import as_matrix
 
 SAMPLE = 5_000
 
@@ -17,11 +18,11 @@ _MOST_EXACT_WORK = 1e11  # operations: a second or two
 _BYTES_PER_NEIGHBOR = 32
 
 
-def as_map(Y: Any, min_rows: int = 2) -> np.ndarray:
+def as_map(Y: MatrixLike, min_rows: int = 2) -> np.ndarray:
     return dense(as_matrix(Y, min_rows=min_rows, name="Y"))
 
 
-def paired(X: Any, Y: Any, min_rows: int = 2) -> tuple[Matrix, np.ndarray]:
+def paired(X: MatrixLike, Y: MatrixLike, min_rows: int = 2) -> tuple[Matrix, np.ndarray]:
     """An input and its map, checked."""
     X, Y = as_matrix(X, min_rows=min_rows), as_map(Y, min_rows)
     if X.shape[0] != len(Y):
@@ -39,7 +40,7 @@ def check_k(k: Any, most: int) -> int:
     return int(k)
 
 
-def index_for(values: Matrix, n_queries: int, k: int, metric: Any, device: DeviceLike) -> NeighborIndex:
+def index_for(values: Matrix, n_queries: int, k: int, metric: Metric, device: DeviceLike) -> NeighborIndex:
     """An index that is exact for a sample and wherever else that is quick."""
     n, d = values.shape
     chosen = resolve_device(device, n)
@@ -50,7 +51,7 @@ def index_for(values: Matrix, n_queries: int, k: int, metric: Any, device: Devic
 
 
 def own_neighbors(
-    values: Matrix, rows: np.ndarray, k: int, device: DeviceLike, metric: Any = "euclidean"
+    values: Matrix, rows: np.ndarray, k: int, device: DeviceLike, metric: Metric = "euclidean"
 ) -> np.ndarray:
     """The k nearest other rows to each of `rows`."""
     chosen = None if len(rows) == values.shape[0] else torch.from_numpy(rows)
@@ -58,7 +59,7 @@ def own_neighbors(
 
 
 def reference_neighbors(
-    reference: Matrix, values: Matrix, k: int, device: DeviceLike, metric: Any = "euclidean"
+    reference: Matrix, values: Matrix, k: int, device: DeviceLike, metric: Metric = "euclidean"
 ) -> np.ndarray:
     """The k nearest reference rows to each new row."""
     if values.shape[1] != reference.shape[1]:

@@ -9,27 +9,27 @@ import numpy as np
 import torch
 
 from embedkit.affinity import build_index
-from embedkit.affinity.steps import step_lengths
+from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.arguments import check_integer, check_seed
 from embedkit.core.device import computing
-from embedkit.core.readings import Readings
 from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map
-from embedkit.core.validation import Matrix
+from embedkit.data.time.readings import Readings
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike
 
 _PERCENTAGES = np.arange(1, 21)
 
 
 def preservation(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
-    ids: Any = None,
-    times: Any = None,
-    metric: Any = "euclidean",
-    metric_params: dict[str, Any] | None = None,
+    ids: VectorLike = None,
+    times: VectorLike = None,
+    metric: Metric = "euclidean",
+    metric_params: MetricParams = None,
     sample: int | None = 1000,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     n_jobs: int | None = None,
 ) -> float:
     """The share of a unit's k nearest in its frame that are also its k nearest on the map.
@@ -69,13 +69,13 @@ def preservation(
 
 
 def movement_correlation(
-    X: Any,
-    Y: Any,
+    X: MatrixLike,
+    Y: MatrixLike,
     *,
-    ids: Any = None,
-    times: Any = None,
-    metric: Any = "euclidean",
-    metric_params: dict[str, Any] | None = None,
+    ids: VectorLike = None,
+    times: VectorLike = None,
+    metric: Metric = "euclidean",
+    metric_params: MetricParams = None,
 ) -> float:
     """Pearson correlation of step lengths in the input and on the map, over all units and frames.
 
@@ -91,7 +91,7 @@ def movement_correlation(
     return float(np.corrcoef(steps)[0, 1])
 
 
-def _paired(X: Any, Y: Any) -> tuple[Readings, Matrix]:
+def _paired(X: MatrixLike, Y: MatrixLike) -> tuple[Readings, Matrix]:
     inputs, points = Readings.of(X), Readings.of(Y, name="Y")
     shapes = [side.sizes or side.values.shape[0] for side in (inputs, points)]
     if shapes[0] != shapes[1]:
@@ -100,7 +100,11 @@ def _paired(X: Any, Y: Any) -> tuple[Readings, Matrix]:
 
 
 def _nearest(
-    rows: Matrix, scored: np.ndarray, k: int, metric: Any = "euclidean", params: dict[str, Any] | None = None
+    rows: Matrix,
+    scored: np.ndarray,
+    k: int,
+    metric: Metric = "euclidean",
+    params: dict[str, Any] | None = None,
 ) -> np.ndarray:
     index = build_index(rows, metric, params, exact=True)
     return index.own_neighbors(int(k), torch.from_numpy(scored)).indices.numpy()

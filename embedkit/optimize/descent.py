@@ -46,7 +46,7 @@ class EarlyStop:
     min_grad_norm: float
 
 
-class Descent(NamedTuple):
+class DescentResult(NamedTuple):
     points: Tensor
     n_iter: int
     stop_reason: Literal["finished", "callback", "no progress", "small gradient"]
@@ -62,7 +62,7 @@ def descend(
     present: Callable[[Tensor], Tensor] = lambda points: points,
     use_gains: bool = True,
     draft: Objective | None = None,
-) -> Descent:
+) -> DescentResult:
     """Move a copy of `start` downhill. `present` turns the points into the map that the callback sees.
 
     A `draft` is a cheaper stand-in for the objective, which gives the slope in all phases but the last.
@@ -88,11 +88,11 @@ def descend(
             if callback and callback(
                 Progress(done, n_steps, partial(present, points), partial(objective.cost, points))
             ):
-                return Descent(points, done, "callback")
+                return DescentResult(points, done, "callback")
             if stalled := watch.stalled(step + 1, points, gradient):
                 reason = stalled
                 break
-    return Descent(points, done, reason)
+    return DescentResult(points, done, reason)
 
 
 class _Watch:

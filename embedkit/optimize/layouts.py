@@ -7,9 +7,9 @@ from torch import Tensor
 
 from embedkit.core.device import require_memory
 from embedkit.core.graph import Graph
-from embedkit.core.matrices import centred, principal_axes, robust_frame, sample_rows, typical_rows, unit_for
 from embedkit.core.seeds import generator
-from embedkit.core.validation import Matrix
+from embedkit.data.matrices import centred, principal_axes, robust_frame, sample_rows, typical_rows, unit_for
+from embedkit.data.types import Matrix
 
 _PCA_ELEMENTS = 500_000
 _JITTER = 0.01  # parts equal rows, and fills the axes that the data lacks

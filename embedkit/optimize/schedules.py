@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embedkit.core.arguments import check_choice, check_integer, check_number
-from embedkit.core.codec import storable
+from embedkit.core.modelfile.codec import storable
 
 COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph first
 _THIN_ROWS = 4096

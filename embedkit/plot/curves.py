@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embedkit.core.extras import require
-from embedkit.core.labels import on_host
+from embedkit.data.labels import on_host
 from embedkit.plot import colors
 from embedkit.plot.descent import Descent
 from embedkit.plot.legends import LITERAL

@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
 from embedkit.core.seeds import generator
-from embedkit.core.timeline import Timeline
+from embedkit.data.time.timeline import Timeline
 from embedkit.plot import colors
 from embedkit.plot.scene import Scene
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.extras import require
-from embedkit.core.labels import on_host
 from embedkit.core.seeds import generator
-from embedkit.core.timeline import Timeline, split_frames, timeline_of_frames
+from embedkit.data.labels import on_host
+from embedkit.data.time.timeline import Timeline, split_frames, timeline_of_frames
 from embedkit.plot import colors
 from embedkit.plot.view import View
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.extras import require
-from embedkit.core.labels import on_host
+from embedkit.data.labels import on_host
 from embedkit.plot.scene import Scene
 
 _LONGEST_SIDE = 64

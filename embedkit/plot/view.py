@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from embedkit.core.labels import NOVEL_ABOVE
+from embedkit.data.labels import NOVEL_ABOVE
 
 
 @dataclass(frozen=True, eq=False)

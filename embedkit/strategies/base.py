@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from embedkit.core.preprocess import InputSpace
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Metric
 
 
 class MapEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A scikit-learn transformer whose fitted `space_` describes its input."""
 
-    metric: Any
+    metric: Metric
     space_: InputSpace | None
 
     def _adopt_space(self, space: InputSpace | None, n_components: int) -> None:

@@ -7,8 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 import embedkit
 from embedkit.core import modelfile
-from embedkit.core.codec import Decoder
 from embedkit.core.device import resolve_device
+from embedkit.core.modelfile.codec import Decoder
 from embedkit.strategies.saving import RUNTIME_SETTINGS
 
 _ESTIMATORS = ("TSNE", "FrozenMap", "ParametricTSNE", "DynamicTSNE")

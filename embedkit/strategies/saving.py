@@ -7,21 +7,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from embedkit import __version__
 from embedkit.core import modelfile
-from embedkit.core.codec import Encoder
+from embedkit.core.modelfile.codec import Encoder
 
 # These say where and how loudly a model runs, not what it is; `load` takes them anew.
 RUNTIME_SETTINGS = ("device", "n_jobs", "verbose", "callback")
-_COMMON = ("space_", "n_features_in_", "feature_names_in_", "_n_features_out", "annotations_")
+_COMMON = ("n_features_in_", "feature_names_in_", "annotations_")
+_COMMON_PARTS = {"preprocessing": "space_", "n_components": "_n_features_out"}
 
 
 class Saveable:
-    """Mixin for an estimator. List the fitted attributes in `_saved`; those that exist are stored.
+    """Mixin for an estimator. Of the attributes in `_saved` and `_parts`, those that exist are stored.
+
+    `_saved` lists the documented ones, which keep their names in the file. `_parts` maps each other entry of
+    the file to its attribute.
 
     Override `_export_state` and `_import_state` for state that is not plain data. A dictionary that the
     user sets as `annotations_`, such as labels of the reference rows, is stored too.
     """
 
     _saved: ClassVar[tuple[str, ...]] = ()
+    _parts: ClassVar[dict[str, str]] = {}
 
     def save(self, path: modelfile.FilePath) -> None:
         """Write the fitted model to `path` (by convention .npz), replacing any old file atomically.
@@ -46,9 +51,12 @@ class Saveable:
         modelfile.write(path, manifest, encoder.arrays)
 
     def _export_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_COMMON, *self._saved) if hasattr(self, name)}
+        return {entry: getattr(self, name) for entry, name in self._entries().items() if hasattr(self, name)}
 
     def _import_state(self, state: dict[str, Any]) -> None:
-        for name in (*_COMMON, *self._saved):
-            if name in state:
-                setattr(self, name, state[name])
+        for entry, name in self._entries().items():
+            if entry in state:
+                setattr(self, name, state[entry])
+
+    def _entries(self) -> dict[str, str]:
+        return {name: name for name in (*_COMMON, *self._saved)} | _COMMON_PARTS | self._parts

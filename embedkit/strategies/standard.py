@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import Affinities, Perplexity
-from embedkit.affinity.index import DenseIndex
-from embedkit.affinity.pairwise import PairwiseIndex
+from embedkit.affinity.neighbors.index import DenseIndex
+from embedkit.affinity.neighbors.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation
-from embedkit.core.matrices import dense
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import as_matrix, like_input
+from embedkit.data.matrices import dense
+from embedkit.data.types import MatrixLike, Metric, MetricParams, RandomState, VectorLike
+from embedkit.data.validation import as_matrix, like_input
 from embedkit.forces import Repulsion, check_method
 from embedkit.forces.repulsion import DIVERGED, LARGEST_EXTENT
+from embedkit.novelty.crossfit import cross_fitted_novelty
 from embedkit.optimize import (
     Divergence,
     EarlyStop,
@@ -31,10 +33,10 @@ from embedkit.optimize.coarse import arranged
 from embedkit.optimize.layouts import require_room
 from embedkit.optimize.schedules import Plan, automatic_learning_rate
 from embedkit.optimize.thinning import thinned
-from embedkit.strategies.frozen import Atlas, AtlasEstimator
+from embedkit.strategies.frozen import ReferenceEstimator, ReferenceMap
 
 
-class TSNE(AtlasEstimator):
+class TSNE(ReferenceEstimator):
     """t-SNE, as a drop-in for `sklearn.manifold.TSNE`.
 
     Parameters
@@ -67,7 +69,7 @@ class TSNE(AtlasEstimator):
     n_features_in_, feature_names_in_ : as in scikit-learn
     """
 
-    _saved = ("embedding_", "kl_divergence_", "n_iter_", "stop_reason_", "learning_rate_", "atlas_")
+    _saved = ("embedding_", "kl_divergence_", "n_iter_", "stop_reason_", "learning_rate_")
 
     def __init__(
         self,
@@ -79,11 +81,11 @@ class TSNE(AtlasEstimator):
         max_iter: int | None = None,
         n_iter_without_progress: int = 300,
         min_grad_norm: float = 1e-7,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
+        metric: Metric = "euclidean",
+        metric_params: MetricParams = None,
         init: Any = "pca",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: RandomState = None,
         method: str = "auto",
         angle: float = 0.5,
         n_jobs: int | None = None,
@@ -118,7 +120,7 @@ class TSNE(AtlasEstimator):
         self.device = device
         self.callback = callback
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
         """Map X: rows of features, precomputed distances, or `Affinities`, whose own settings then apply."""
         n_components = check_integer("n_components", self.n_components)
         repulsion = Repulsion(
@@ -163,14 +165,17 @@ class TSNE(AtlasEstimator):
                 raise FloatingPointError(DIVERGED)
             self.kl_divergence_ = objective.cost(result.points)
             embedding = present(result.points)
-            self.atlas_, self.embedding_ = self._atlas(affinities, embedding), like_input(embedding, X)
+            self.reference_, self.embedding_ = (
+                self._reference(affinities, embedding),
+                like_input(embedding, X),
+            )
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
         self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
         self._adopt_space(affinities.space, n_components)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: MatrixLike, y: VectorLike = None) -> Any:
         """Map X, and return its coordinates: (n, n_components)."""
         embedding = self.fit(X).embedding_
         return embedding.clone() if isinstance(embedding, Tensor) else embedding.copy()
@@ -192,7 +197,7 @@ class TSNE(AtlasEstimator):
             keep_start=not isinstance(self.init, str),
         )
 
-    def _affinities(self, X: Any) -> Affinities:
+    def _affinities(self, X: MatrixLike) -> Affinities:
         return Affinities(
             X,
             self.perplexity,
@@ -204,11 +209,15 @@ class TSNE(AtlasEstimator):
             device=self.device,
         )
 
-    def _atlas(self, affinities: Affinities, embedding: Tensor) -> Atlas | None:
+    def _reference(self, affinities: Affinities, embedding: Tensor) -> ReferenceMap | None:
         if affinities.index is None:
             return None
-        perplexity, novelty = affinities.perplexity, affinities.novelty
-        return Atlas.build(affinities.index, embedding, perplexity=perplexity, dof=self.dof, novelty=novelty)
+        perplexity, novelty = affinities.perplexity, None
+        if affinities.space is not None:
+            novelty = cross_fitted_novelty(affinities.values, affinities.space, **affinities.comparison)
+        return ReferenceMap.build(
+            affinities.index, embedding, perplexity=perplexity, dof=self.dof, novelty=novelty
+        )
 
     def _start(self, affinities: Affinities, rank: Tensor, size: float, seed: int) -> Tensor:
         """The starting layout, in the input's row order."""

@@ -6,10 +6,10 @@ from sklearn.manifold._t_sne import _joint_probabilities
 
 from embedkit.core.device import CPU
 from embedkit.core.kernels import tensors_only
-from embedkit.core.timeline import timeline_of_frames
+from embedkit.data.time.timeline import timeline_of_frames
 from embedkit.optimize.paths import Anchored, Paths, smooth
-from embedkit.strategies.dynamic.links import Guide, Pace
-from embedkit.strategies.dynamic.problem import Problem, Settings
+from embedkit.strategies.dynamic.links import Guide, StepStatistics
+from embedkit.strategies.dynamic.problem import DynamicSettings, Problem
 
 # Unit 0 returns after a gap, others enter and leave.
 IDS = [np.arange(14), np.arange(1, 17), np.array([0, *range(3, 14)])]
@@ -20,7 +20,7 @@ TIMES = [0, 1, 4]
 def small_problem(pooled, weights):
     rng = np.random.default_rng(0)
     features, timeline = rng.normal(size=(sum(SIZES), 4)), timeline_of_frames(SIZES, IDS, TIMES)
-    settings = Settings(2, pooled, 0.7, weights, [14.0], "euclidean", {}, 0)
+    settings = DynamicSettings(2, pooled, 0.7, weights, [14.0], "euclidean", {}, 0)
     return Problem(features, timeline, settings, CPU), rng.normal(size=(sum(SIZES), 2))
 
 
@@ -110,6 +110,6 @@ def test_both_solvers_match_a_dense_solve(lengths, scale):
 
 def test_one_wild_step_does_not_set_the_pace():
     steps, gaps = np.random.default_rng(0).uniform(0.5, 1.5, 500), np.ones(500)
-    calm = Pace().completed(steps, gaps)
+    calm = StepStatistics().completed(steps, gaps)
     steps[0] = 1e9
-    assert Pace().completed(steps, gaps).step == pytest.approx(calm.step, rel=0.02)
+    assert StepStatistics().completed(steps, gaps).step == pytest.approx(calm.step, rel=0.02)

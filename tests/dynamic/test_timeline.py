@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 import torch
 
-from embedkit.core.clock import Times
-from embedkit.core.timeline import Timeline, timeline_of_frames
+from embedkit.data.time.timeline import Timeline, timeline_of_frames
+from embedkit.data.time.times import Times
 
 BERLIN = pd.to_datetime(["2024-10-27T01:10Z", "2024-10-27T00:30Z", "2024-10-27T02:00Z"]).tz_convert(
     "Europe/Berlin"

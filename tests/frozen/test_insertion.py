@@ -112,7 +112,7 @@ def test_pyramid_keeps_all_mass_and_the_kernel_sum(n, c):
 def test_anchors_add_their_penalty_to_the_cost(digits):
     new, weight = digits.new[:10], 0.05
     anchors = digits.tsne.transform(new) + np.float32([3, -2])
-    placed = digits.tsne.atlas_.place(new, torch.tensor(anchors), torch.full((10,), weight))
+    placed = digits.tsne.reference_.place(new, torch.tensor(anchors), torch.full((10,), weight))
     for row, y, anchor in zip(new, placed.embedding.numpy(), anchors, strict=True):
 
         def cost(y, p=dense_p(row, digits.X), anchor=anchor):  # noqa: B008
@@ -123,6 +123,6 @@ def test_anchors_add_their_penalty_to_the_cost(digits):
 
 def test_anchor_weights_range_from_free_to_fixed(digits):
     rows, anchors = np.vstack([digits.new[:2], digits.X[:2]]), torch.full((4, 2), 7.0)
-    placed = digits.tsne.atlas_.place(rows, anchors, torch.tensor([0, 1e30, 0, 1e30])).embedding.numpy()
+    placed = digits.tsne.reference_.place(rows, anchors, torch.tensor([0, 1e30, 0, 1e30])).embedding.numpy()
     np.testing.assert_array_equal(placed[::2], digits.tsne.transform(rows[::2]))
     np.testing.assert_allclose(placed[1::2], 7, atol=1e-3)

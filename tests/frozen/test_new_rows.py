@@ -248,7 +248,7 @@ def test_the_tensor_path_gives_the_kernels_result(digits):
 
 
 def test_working_memory_is_flat_and_a_callback_sees_the_chunks(digits, monkeypatch):
-    monkeypatch.setattr("embedkit.strategies.frozen.atlas.chunk_elements", lambda _: 90 * 100)
+    monkeypatch.setattr("embedkit.strategies.frozen.reference.chunk_elements", lambda _: 90 * 100)
     peaks, seen = [], []
     for copies in (4, 40):
         rows = np.tile(digits.new, (copies, 1))

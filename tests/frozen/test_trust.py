@@ -9,7 +9,7 @@ from scipy.stats import kstest
 from sklearn.metrics import roc_auc_score
 
 from embedkit import TSNE, FrozenMap, Placement
-from embedkit.affinity.novelty import NoveltyScale
+from embedkit.novelty.calibration import NoveltyScale
 
 
 def test_novelty_is_uniform_on_ordinary_rows(blobs):

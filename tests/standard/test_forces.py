@@ -9,7 +9,7 @@ from embedkit import Affinities
 from embedkit.core.graph import Graph
 from embedkit.core.kernels import tensors_only
 from embedkit.forces import Mesh, Repulsion, attraction, edge_cost, exact_repulsion, tree_repulsion
-from embedkit.forces.mesh import Layout
+from embedkit.forces.mesh import GridShape
 from embedkit.optimize import Divergence
 from embedkit.optimize.descent import advance
 
@@ -130,7 +130,7 @@ def test_two_grids_give_what_one_gives(d, nodes, ratio):
         np.random.default_rng(0).random((600, d)) ** 2 * (nodes - 4) * 0.5, dtype=torch.float32
     )
     one, two = (
-        Mesh(0.5).field_on(points, torch.zeros(d), Layout((nodes,) * d, r), 0.5).at(points)
+        Mesh(0.5).field_on(points, torch.zeros(d), GridShape((nodes,) * d, r), 0.5).at(points)
         for r in (1, ratio)
     )
     assert error(two.vectors, one.vectors) < 5e-3

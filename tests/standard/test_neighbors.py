@@ -7,8 +7,9 @@ import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 
-from embedkit.affinity import build_index, graph_search, pairwise
-from embedkit.affinity.cells import EXACT_ROWS
+from embedkit.affinity import build_index
+from embedkit.affinity.neighbors import nn_descent, pairwise
+from embedkit.affinity.neighbors.cells import EXACT_ROWS
 from embedkit.core.device import computing
 from embedkit.core.kernels import tensors_only
 
@@ -104,9 +105,9 @@ def test_approximate_search_reaches_its_recall(shape, k):
 
 
 def test_centres_are_searched_approximately_too(monkeypatch):
-    monkeypatch.setattr("embedkit.affinity.cells.EXACT_ROWS", 100)
-    monkeypatch.setattr("embedkit.affinity.cells._CELL_SIZE", 12)
-    monkeypatch.setattr("embedkit.affinity.cells._PROBE_ELEMENTS", 9000)
+    monkeypatch.setattr("embedkit.affinity.neighbors.cells.EXACT_ROWS", 100)
+    monkeypatch.setattr("embedkit.affinity.neighbors.cells._CELL_SIZE", 12)
+    monkeypatch.setattr("embedkit.affinity.neighbors.cells._PROBE_ELEMENTS", 9000)
     X = np.random.default_rng(0).normal(size=(5000, 4))
     index = build_index(X)
     assert index.search.centres.centres is not None
@@ -189,8 +190,8 @@ def test_pynndescent_serves_large_inputs_of_other_metrics(monkeypatch):
 def test_a_graph_search_is_not_judged_by_its_own_distances(monkeypatch):
     X = np.random.default_rng(0).random((400, 6))
     wrong = (np.arange(400)[:, None] + np.arange(30)) % 400, np.zeros((400, 30))
-    monkeypatch.setattr(graph_search, "_descend", lambda *_: wrong)
-    assert graph_search.graph_neighbors(build_index(X, "manhattan"), 10) is None
+    monkeypatch.setattr(nn_descent, "_descend", lambda *_: wrong)
+    assert nn_descent.graph_neighbors(build_index(X, "manhattan"), 10) is None
 
 
 @pytest.mark.parametrize(
@@ -199,6 +200,6 @@ def test_a_graph_search_is_not_judged_by_its_own_distances(monkeypatch):
 def test_a_graph_search_gets_sparse_rows_that_float32_can_hold(metric, factor, offset):
     X = np.random.default_rng(0).random((50, 6))
     index = build_index(scipy.sparse.csr_array(X * factor + offset), metric)
-    rows = graph_search._in_float32(index).toarray()
+    rows = nn_descent._in_float32(index).toarray()
     assert 1e-3 < np.abs(rows).max() < 1e3
     np.testing.assert_allclose(cdist(rows, rows, metric), cdist(X, X, metric), atol=1e-5)

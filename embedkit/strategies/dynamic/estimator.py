@@ -3,28 +3,29 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
-from embedkit.affinity.crossfit import path_novelty
-from embedkit.affinity.steps import step_lengths
+from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
-from embedkit.core.clock import Interval
 from embedkit.core.device import DeviceLike, computing, resolve_device
-from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.readings import Readings
-from embedkit.core.timeline import Timeline
-from embedkit.core.validation import Matrix, device_of
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.time.readings import Readings
+from embedkit.data.time.timeline import Timeline
+from embedkit.data.time.times import Interval
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike
+from embedkit.data.validation import device_of
+from embedkit.novelty.crossfit import path_novelty
 from embedkit.strategies.base import MapEstimator
-from embedkit.strategies.dynamic.fleet import Fleet
+from embedkit.strategies.dynamic.last_readings import LastReadings
 from embedkit.strategies.dynamic.links import WEIGHTS
-from embedkit.strategies.dynamic.live import Added, Live
-from embedkit.strategies.dynamic.problem import Problem, Settings
+from embedkit.strategies.dynamic.online import Added, OnlineState
+from embedkit.strategies.dynamic.problem import DynamicSettings, Problem
 from embedkit.strategies.dynamic.results import Steps, SweepPoint
 from embedkit.strategies.dynamic.sweep import sweep_point
 from embedkit.strategies.saving import Saveable
@@ -66,8 +67,8 @@ class DynamicTSNE(Saveable, MapEstimator):
 
     _saved = (
         "embedding_", "scope_", "stability_", "kl_divergence_", "n_iter_", "n_frames_", "steps_", "novelty_",
-        "_live", "_unnamed_units",
     )  # fmt: skip
+    _parts: ClassVar = {"update_state": "_online", "n_unnamed_units": "_unnamed_units"}
 
     def __init__(
         self,
@@ -78,13 +79,13 @@ class DynamicTSNE(Saveable, MapEstimator):
         scope: str = "auto",
         interval: Interval | None = None,
         perplexity: Perplexity = 30.0,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
+        metric: Metric = "euclidean",
+        metric_params: MetricParams = None,
         scale: bool = False,
         pca: int | None = None,
         device: DeviceLike = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: int = 0,
         callback: Callback | None = None,
     ) -> None:
@@ -104,7 +105,9 @@ class DynamicTSNE(Saveable, MapEstimator):
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: Any, y: Any = None, *, ids: Any = None, times: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: VectorLike = None, *, ids: VectorLike = None, times: VectorLike = None
+    ) -> Self:
         """Map a (T, n, d) stack, a list of frames, or (rows, d) readings in long form.
 
         In long form, `ids` and `times` have one entry per row. Without `ids` the rows are one sensor's;
@@ -122,7 +125,7 @@ class DynamicTSNE(Saveable, MapEstimator):
             if problem.index is not None:
                 unit = problem.index.distance_unit
                 novelty = path_novelty(values, timeline, space, unit, scale=self.scale, **comparison)
-            self._live, self._fleet = Live.after(problem, solution, novelty)
+            self._online, self._last_readings = OnlineState.after(problem, solution, novelty)
 
         self._unnamed_units = len(timeline.unit_ids) if ids is None else 0
         self._adopt_space(space, settings.n_components)
@@ -133,11 +136,13 @@ class DynamicTSNE(Saveable, MapEstimator):
         self.steps_ = Steps.of(timeline, problem.steps, map_steps, point_of_row)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, *, ids: Any = None, times: Any = None) -> Any:
+    def fit_transform(
+        self, X: MatrixLike, y: VectorLike = None, *, ids: VectorLike = None, times: VectorLike = None
+    ) -> Any:
         """As `fit`, returning coordinates in the form of X: a stack, a list, or one row per row."""
         return deepcopy(self.fit(X, ids=ids, times=times).embedding_)
 
-    def update(self, X: Any, *, ids: Any = None, time: Any = None) -> Any:
+    def update(self, X: MatrixLike, *, ids: VectorLike = None, time: Any = None) -> Any:
         """Map a further frame without moving the past, and return its coordinates.
 
         `time` defaults to one usual gap after the last. Several frames can be added at once, in any form
@@ -145,7 +150,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         """
         check_is_fitted(self)
         assert self.space_ is not None
-        live, fleet = self._live, self._fleet
+        online, last_readings = self._online, self._last_readings
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings = Readings.of(X, self.space_.columns)
             values = self.space_.check(readings.values, owner=type(self).__name__)
@@ -153,18 +158,23 @@ class DynamicTSNE(Saveable, MapEstimator):
                 self._new_rows(readings, ids, time), values, self.interval
             )
             if len(point_of_row):
-                live.check_order(fleet, timeline)
+                online.check_order(last_readings, timeline)
                 device = resolve_device(self.device, len(point_of_row), device_of(readings.example))
-                added = live.add(fleet, self.space_.apply(values), timeline, device, callback)
+                added = online.add(last_readings, self.space_.apply(values), timeline, device, callback)
             else:
                 added = Added(np.empty((0, self._n_features_out), np.float32), *np.empty((3, 0), np.float32))
-        self.n_frames_, first_frame = live.n_frames, live.n_frames - timeline.n_frames
-        self.novelty_ = added.novelty[point_of_row] if live.settings.pooled else None
+        self.n_frames_, first_frame = online.n_frames, online.n_frames - timeline.n_frames
+        self.novelty_ = added.novelty[point_of_row] if online.settings.pooled else None
         self.steps_ = Steps.of(timeline, added.input_step, added.map_step, point_of_row, first_frame)
         return readings.in_input_form(added.points[point_of_row])
 
     def sweep(
-        self, X: Any, *, ids: Any = None, times: Any = None, stabilities: Sequence[float] | None = None
+        self,
+        X: MatrixLike,
+        *,
+        ids: VectorLike = None,
+        times: VectorLike = None,
+        stabilities: Sequence[float] | None = None,
     ) -> list[SweepPoint]:
         """Fidelity against movement for each λ: by default 0, and 1/16 to 16 times this estimator's own.
 
@@ -199,7 +209,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         problem = Problem(features, timeline, self._settings(features, timeline), device)
         return problem, replace(space, columns=readings.columns), values, point_of_row
 
-    def _settings(self, features: Matrix, timeline: Timeline) -> Settings:
+    def _settings(self, features: Matrix, timeline: Timeline) -> DynamicSettings:
         perplexity = check_perplexity(self.perplexity, features.shape[0])
         pooled = check_choice("scope", self.scope, ("auto", "frame", "pooled")) == "pooled"
         if self.scope == "auto" and timeline.n_frames > 1:
@@ -215,7 +225,7 @@ class DynamicTSNE(Saveable, MapEstimator):
         if self.metric in ("seuclidean", "mahalanobis"):  # these learn from the rows, and must do so once
             params = getattr(build_index(features, self.metric, params), "params", None)
         build_index(features[:2], self.metric, params)  # refuses a bad metric
-        return Settings(
+        return DynamicSettings(
             n_components=check_integer("n_components", self.n_components),
             pooled=pooled,
             stability=_default_stability(pooled, self.weights)
@@ -245,16 +255,16 @@ class DynamicTSNE(Saveable, MapEstimator):
         if time is not None:
             return readings.timeline(ids, time)
         # In the frame scope, a single table is a single frame.
-        counted = readings.timeline(ids, None if sizes or self._live.settings.pooled else 0)
+        counted = readings.timeline(ids, None if sizes or self._online.settings.pooled else 0)
         ids = counted.unit_ids[counted.unit]
-        return Timeline.of(n_rows, ids, self._live.next_times(self._fleet, ids, counted.frame))
+        return Timeline.of(n_rows, ids, self._online.next_times(self._last_readings, ids, counted.frame))
 
     def _export_state(self) -> dict[str, Any]:
-        return {**super()._export_state(), "fleet": self._fleet.to_arrays()}
+        return {**super()._export_state(), "last_readings": self._last_readings.to_arrays()}
 
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
-        self._fleet = Fleet.from_arrays(*state["fleet"])
+        self._last_readings = LastReadings.from_arrays(**state["last_readings"])
 
 
 def _default_stability(pooled: bool, weights: str) -> float:

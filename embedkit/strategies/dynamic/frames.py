@@ -13,11 +13,11 @@ from embedkit.affinity import (
     neighbor_count,
     symmetrize,
 )
-from embedkit.affinity.cells import EXACT_ROWS
-from embedkit.affinity.index import DenseIndex
+from embedkit.affinity.neighbors.cells import EXACT_ROWS
+from embedkit.affinity.neighbors.index import DenseIndex
 from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
-from embedkit.core.validation import Matrix
+from embedkit.data.types import Matrix, Metric
 from embedkit.forces import Repulsion, edge_cost
 from embedkit.forces.student import LEAST_Z
 from embedkit.optimize import Slope, both_forces, step_sizes
@@ -76,7 +76,7 @@ def frame_graph(
     features: Matrix,
     sizes: np.ndarray,
     perplexity: list[float],
-    metric: Any,
+    metric: Metric,
     params: dict[str, Any],
     device: torch.device,
 ) -> Graph:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embedkit.affinity.steps import step_lengths
-from embedkit.core.codec import storable
-from embedkit.core.matrices import column_moments, sample_rows, typical_rows
-from embedkit.core.validation import Matrix
+from embedkit.affinity.neighbors.steps import step_lengths
+from embedkit.core.modelfile.codec import storable
+from embedkit.data.matrices import column_moments, sample_rows, typical_rows
+from embedkit.data.types import Matrix
 
 WEIGHTS = ("movement", "uniform", "guided")
 
@@ -20,17 +20,17 @@ _GUIDE_ROWS = 5000
 _RIDGE = 0.05
 
 
-@storable("pace")
+@storable("step_statistics")
 @dataclass(frozen=True)
-class Pace:
+class StepStatistics:
     """What is ordinary for these units. A field is zero until some link has shown it."""
 
     step: float = 0.0  # the root-mean-square step in the input, in which a jump counts as `jump`
     jump: float = 0.0  # the shortest step that is far out
     gap: float = 0.0  # the median time between readings
 
-    def completed(self, steps: np.ndarray, gaps: np.ndarray) -> "Pace":
-        """This pace, with what it lacks taken from these links. Both arrays are NaN where there is none."""
+    def completed(self, steps: np.ndarray, gaps: np.ndarray) -> "StepStatistics":
+        """A copy with the zero fields measured on these links. Both arrays are NaN where there is none."""
         step, jump, gap = self.step, self.jump, self.gap
         if not step and (moved := steps[steps > 0]).size:
             low, high = np.quantile(moved, [0.25, 0.75], method="lower")
@@ -40,7 +40,7 @@ class Pace:
                 jump = 2 * step
         if not gap and (known := gaps[gaps > 0]).size:
             gap = float(np.quantile(known, 0.5, method="lower"))
-        return Pace(step, jump, gap)
+        return StepStatistics(step, jump, gap)
 
     def strayed(self, steps: np.ndarray) -> np.ndarray:
         """Which steps are so long that the unit may now belong elsewhere on the map."""
@@ -59,7 +59,7 @@ class Pace:
         return np.where(np.isnan(steps), 0, np.minimum(stability / 4 * w, _STIFFEST)).astype(np.float32)
 
 
-@storable("guide")
+@storable("step_projection")
 @dataclass(frozen=True)
 class Guide:
     """Turns a step in the input into one on the map: `axes` give its direction, `rate` its length."""
@@ -84,10 +84,12 @@ class Guide:
         moved = steps > 0
         return cls(axes, float(np.median(projected[moved] / steps[moved])) if moved.any() else 0.0)
 
-    def wanted(self, features: Matrix, earlier: Matrix, steps: np.ndarray, pace: Pace) -> np.ndarray:
+    def wanted(
+        self, features: Matrix, earlier: Matrix, steps: np.ndarray, statistics: StepStatistics
+    ) -> np.ndarray:
         """The map steps of rows that came from `earlier`; zero where `steps` is NaN."""
         directions = (features - earlier) @ self.axes
         lengths = np.linalg.norm(directions, axis=1)
         # A jump's link is let go anyway, and its length would swamp the digits of the others.
-        wanted = self.rate * np.minimum(np.nan_to_num(steps), 10 * pace.jump)
+        wanted = self.rate * np.minimum(np.nan_to_num(steps), 10 * statistics.jump)
         return np.asarray(directions * (wanted / np.where(lengths > 0, lengths, np.inf))[:, None])

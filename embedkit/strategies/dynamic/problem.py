@@ -4,19 +4,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from embedkit.affinity import Affinities, build_index
-from embedkit.affinity.steps import step_lengths
-from embedkit.core.clock import elapsed
-from embedkit.core.codec import storable
+from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.graph import Graph, inverse_permutation
-from embedkit.core.matrices import typical_rows
+from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
-from embedkit.core.timeline import Timeline
-from embedkit.core.validation import Matrix
+from embedkit.data.matrices import typical_rows
+from embedkit.data.time.timeline import Timeline
+from embedkit.data.time.times import elapsed
+from embedkit.data.types import Matrix, Metric, is_sparse
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
 from embedkit.optimize.coarse import arranged
@@ -24,14 +23,14 @@ from embedkit.optimize.layouts import require_room
 from embedkit.optimize.paths import Paths, Tethered
 from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
-from embedkit.strategies.dynamic.links import Guide, Pace
+from embedkit.strategies.dynamic.links import Guide, StepStatistics
 
 _FEW = 30
 
 
-@storable("dynamic_settings")
+@storable("resolved_settings")
 @dataclass(frozen=True)
-class Settings:
+class DynamicSettings:
     """The checked arguments of a fit, which its updates go on using."""
 
     n_components: int
@@ -39,7 +38,7 @@ class Settings:
     stability: float
     weights: str
     perplexity: list[float]
-    metric: Any
+    metric: Metric
     metric_params: dict[str, Any]
     seed: int
 
@@ -55,7 +54,7 @@ class Problem:
     """Affinities, links and a start for `features`, whose rows are sorted by frame and then by unit."""
 
     def __init__(
-        self, features: Matrix, timeline: Timeline, settings: Settings, device: torch.device
+        self, features: Matrix, timeline: Timeline, settings: DynamicSettings, device: torch.device
     ) -> None:
         self.features, self.timeline, self.settings, self.device = features, timeline, settings, device
         require_room(features.shape[0], settings.n_components, device)
@@ -79,7 +78,7 @@ class Problem:
         times = timeline.times.values
         self.steps = step_lengths(features, previous, metric, params)
         self.gaps = np.where(previous < 0, np.nan, elapsed(times, times[previous]))
-        self.pace = Pace().completed(self.steps, self.gaps)
+        self.statistics = StepStatistics().completed(self.steps, self.gaps)
         self.phases = _schedule(size)
         self.start = self._start(graph)
 
@@ -95,12 +94,14 @@ class Problem:
 
     def objective(self, stability: float, weights: str, guide: Guide | None = None) -> Tethered:
         along, previous = self.timeline.path_order, self.timeline.previous
-        stiffness = self.pace.stiffness(stability, weights, self.steps, self.gaps)[along]
+        stiffness = self.statistics.stiffness(stability, weights, self.steps, self.gaps)[along]
         starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
         paths = Paths(self.rank[self._tensor(along)], self._tensor(stiffness), starts)
         if guide is None:
             return Tethered(self.divergence, paths)
-        walked = guide.wanted(self.features, self.features[previous], self.steps, self.pace)[along].cumsum(0)
+        walked = guide.wanted(self.features, self.features[previous], self.steps, self.statistics)[
+            along
+        ].cumsum(0)
         offsets = np.empty(walked.shape, np.float32)
         offsets[along] = walked - np.repeat(walked[starts[:-1]], np.diff(starts), axis=0)
         return Tethered(self.divergence, paths, self._tensor(offsets)[self.order])
@@ -128,7 +129,7 @@ class Problem:
     def _start(self, graph: Graph) -> Tensor:
         """One projection of all frames, in which a unit that has not moved keeps its very place."""
         features = self.features
-        if not (self.settings.pooled or scipy.sparse.issparse(features)):
+        if not (self.settings.pooled or is_sparse(features)):
             features = _without_drift(features, self.timeline, self.full_frames)
         seed, along = self.settings.seed, self.timeline.path_order
         layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedkit.core.codec import storable
-from embedkit.core.timeline import Timeline
+from embedkit.core.modelfile.codec import storable
+from embedkit.data.time.timeline import Timeline
 
 
 @storable("steps")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embedkit.affinity.steps import step_lengths
+from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.progress import Callback
 from embedkit.metrics.temporal import movement_correlation, preservation
 from embedkit.strategies.dynamic.problem import Problem

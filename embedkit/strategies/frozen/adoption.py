@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +9,12 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from embedkit.affinity import Neighbors
-from embedkit.core.labels import on_host
-from embedkit.core.matrices import dense
 from embedkit.core.seeds import generator
-from embedkit.core.validation import as_matrix
+from embedkit.core.tensors import column_medians
+from embedkit.data.labels import on_host
+from embedkit.data.matrices import dense
+from embedkit.data.types import MatrixLike
+from embedkit.data.validation import as_matrix
 from embedkit.forces.pyramid import Pyramid
 from embedkit.forces.student import student
 
@@ -24,7 +25,7 @@ _SCALE_ROWS = 1024
 _SCALE_RANGE = 30.0
 
 
-def check_map(Y: Any, n_rows: int, n_components: int | None) -> np.ndarray:
+def check_map(Y: MatrixLike, n_rows: int, n_components: int | None) -> np.ndarray:
     """A copy of a user's coordinates as an (n_rows, c) array."""
     if Y is None:
         raise ValueError(
@@ -61,7 +62,7 @@ class MapSample:
 
     @classmethod
     def of(cls, embedding: Tensor, rows: Tensor, found: Neighbors, p: Tensor) -> "MapSample":
-        origin = embedding.median(dim=0).values.double()
+        origin = column_medians(embedding).double()
         extent = float((embedding - origin).abs().max()) or 1.0
         gaps = ((embedding[found.indices].double() - embedding[rows, None]) / extent).norm(dim=2)
         apart = gaps[(gaps > 0) & (found.indices >= 0)]

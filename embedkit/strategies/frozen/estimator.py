@@ -2,79 +2,83 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from sklearn.exceptions import NotFittedError
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
-from embedkit.affinity.crossfit import cross_fitted_novelty
-from embedkit.affinity.pairwise import PairwiseIndex
-from embedkit.core import lazy
+from embedkit.affinity.neighbors.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
-from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import device_of, like_input
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import MatrixLike, Metric, MetricParams, RandomState
+from embedkit.data.validation import device_of, like_input
+from embedkit.novelty.crossfit import cross_fitted_novelty
+from embedkit.strategies import dask
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.frozen.adoption import check_map
-from embedkit.strategies.frozen.atlas import Atlas
 from embedkit.strategies.frozen.placement import Placement
+from embedkit.strategies.frozen.reference import ReferenceMap
 from embedkit.strategies.saving import Saveable
 
 
-class AtlasEstimator(Saveable, MapEstimator):
-    """An estimator whose fitted `atlas_` takes new rows."""
+class ReferenceEstimator(Saveable, MapEstimator):
+    """An estimator whose fitted `reference_` takes new rows."""
 
     n_jobs: int | None
-    atlas_: Atlas | None
+    reference_: ReferenceMap | None
+    _parts: ClassVar = {"reference": "reference_"}
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: MatrixLike) -> Any:
         """The (m, n_components) coordinates of new rows on the fitted map, which does not move.
 
         A row's place depends on that row alone. Under `metric="precomputed"`, X holds the (m, n) distances
         to the reference rows.
         """
         self._fitted()
-        if lazy.is_lazy(X):
-            return lazy.transform(self, X)
+        if dask.is_lazy(X):
+            return dask.transform(self, X)
         return self._placed(X, ["embedding"])["embedding"]
 
-    def place(self, X: Any) -> Placement:
+    def place(self, X: MatrixLike) -> Placement:
         """Like `transform`, with each row's novelty, divergence and neighbours."""
-        atlas, _ = self._fitted()
-        if lazy.is_lazy(X):
-            return lazy.place(self, X)  # type: ignore[return-value]
-        return Placement(**self._placed(X, Placement.ROW_FIELDS), n_reference=atlas.index.n_rows)
+        reference, _ = self._fitted()
+        if dask.is_lazy(X):
+            return dask.place(self, X)  # type: ignore[return-value]
+        return Placement(**self._placed(X, Placement.ROW_FIELDS), n_reference=reference.index.n_rows)
 
-    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> dict[str, Any]:
-        atlas, space = self._fitted()
+    def _placed(
+        self, X: MatrixLike, names: Sequence[str], callback: Callback | None = None
+    ) -> dict[str, Any]:
+        reference, space = self._fitted()
         values = space.check(X, owner=type(self).__name__)
         # Limiting the thread pools is a tenth of one row's time, and only a matrix product would use them.
-        has_product = space.axes is not None or isinstance(atlas.index, PairwiseIndex)
-        serial = values.shape[0] == 1 and not has_product and atlas.is_complete
+        has_product = space.axes is not None or isinstance(reference.index, PairwiseIndex)
+        serial = values.shape[0] == 1 and not has_product and reference.is_complete
         with nullcontext() if serial else computing(self.n_jobs):
-            fields = atlas.collect(values, names, space=space, callback=callback)
+            fields = reference.collect(values, names, space=space, callback=callback)
         return {name: like_input(field, X) for name, field in fields.items()}
 
-    def _fitted(self) -> tuple[Atlas, InputSpace]:
-        if not hasattr(self, "atlas_"):
+    def _fitted(self) -> tuple[ReferenceMap, InputSpace]:
+        if not hasattr(self, "reference_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
-        if self.atlas_ is None or self.space_ is None:
+        if self.reference_ is None or self.space_ is None:
             raise ValueError(
                 "This map was fitted to a graph, so new rows have nothing to be compared with. "
                 "Use FrozenMap().fit(X, embedding_) with the rows' features."
             )
-        return self.atlas_, self.space_
+        return self.reference_, self.space_
 
     def _export_state(self) -> dict[str, Any]:
-        if self.atlas_ is not None:
+        if self.reference_ is not None:
             with computing(self.n_jobs):
-                self.atlas_.complete()
+                self.reference_.complete()
         return super()._export_state()
 
 
-class FrozenMap(AtlasEstimator):
+class FrozenMap(ReferenceEstimator):
     """Places new rows on any finished map, whoever made it, and says how far to trust each.
 
     Parameters
@@ -98,7 +102,7 @@ class FrozenMap(AtlasEstimator):
     n_features_in_, feature_names_in_ : as in scikit-learn
     """
 
-    _saved = ("embedding_", "kernel_scale_", "atlas_")
+    _saved = ("embedding_", "kernel_scale_")
 
     def __init__(
         self,
@@ -107,13 +111,13 @@ class FrozenMap(AtlasEstimator):
         perplexity: Perplexity = 30.0,
         kernel_scale: float | None = None,
         dof: float = 1.0,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
+        metric: Metric = "euclidean",
+        metric_params: MetricParams = None,
         scale: bool = False,
         pca: int | None = None,
         device: DeviceLike = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: int = 0,
         callback: Callback | None = None,
     ) -> None:
@@ -131,7 +135,7 @@ class FrozenMap(AtlasEstimator):
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: Any, Y: Any) -> Self:
+    def fit(self, X: MatrixLike, Y: MatrixLike) -> Self:
         """Adopt the (n, n_components) map Y of the n reference rows X, keeping its units and origin."""
         dof = check_number("dof", self.dof, low=0.01, high=1000)
         kernel_scale = (
@@ -145,17 +149,19 @@ class FrozenMap(AtlasEstimator):
             perplexity = check_perplexity(self.perplexity, n)
             device = resolve_device(self.device, n, device_of(X))
             index = build_index(features, self.metric, self.metric_params, device)
-            atlas = Atlas.adopt(
+            reference = ReferenceMap.adopt(
                 index, torch.tensor(coordinates, device=device), perplexity, dof, kernel_scale, seed
             )
             comparison = {"scale": self.scale, "metric": self.metric, "metric_params": self.metric_params}
-            atlas.novelty = cross_fitted_novelty(X, space, **comparison) or atlas.novelty
-            self.atlas_, self.kernel_scale_ = atlas.complete(), atlas.kernel_scale
+            reference.novelty = cross_fitted_novelty(X, space, **comparison) or reference.novelty
+            self.reference_, self.kernel_scale_ = reference.complete(), reference.kernel_scale
         self.embedding_ = like_input(coordinates, Y)
         self._adopt_space(space, coordinates.shape[1])
         return self
 
-    def _placed(self, X: Any, names: Sequence[str], callback: Callback | None = None) -> dict[str, Any]:
+    def _placed(
+        self, X: MatrixLike, names: Sequence[str], callback: Callback | None = None
+    ) -> dict[str, Any]:
         with reporting(self.callback, self.verbose, "placing") as report:
             return super()._placed(X, names, report)
 

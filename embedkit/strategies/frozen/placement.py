@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from embedkit.core.labels import label_codes, on_host
 from embedkit.core.threads import slices
-from embedkit.core.validation import like_input
+from embedkit.data.labels import label_codes, on_host
+from embedkit.data.validation import like_input
 
 _BLOCK_ROWS = 4096
 

@@ -10,7 +10,7 @@ from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.core.simd import LANES, at_most, load, lowest_bit, splat, store
 from embedkit.core.threads import parallel_map
-from embedkit.strategies.parametric.panels import Panels
+from embedkit.strategies.parametric.linear import PackedLinear
 
 _BLOCK = 32  # rows whose scores stay in the cache
 _ROUNDING = 2e-5  # generous bound on a float32 product's error, relative to its terms
@@ -34,7 +34,7 @@ class Codebook:
 
     def __init__(self, prototypes: Tensor) -> None:
         self._prototypes = as_array(prototypes).copy()
-        self._scores = Panels(self._prototypes.T, -np.square(self._prototypes).sum(axis=1) / 2)
+        self._scores = PackedLinear(self._prototypes.T, -np.square(self._prototypes).sum(axis=1) / 2)
 
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         indices, squared = np.empty(len(points), np.int64), np.empty(len(points), np.float32)

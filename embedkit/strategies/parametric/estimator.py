@@ -10,21 +10,22 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from embedkit.affinity import Affinities, Perplexity, check_perplexity, conditional_probabilities
-from embedkit.core import lazy
 from embedkit.core.arguments import check_choice, check_integer
 from embedkit.core.device import DeviceLike, resolve_device
-from embedkit.core.matrices import sample_rows
 from embedkit.core.modelfile import FilePath, MissingArgumentError
-from embedkit.core.preprocess import InputSpace
 from embedkit.core.progress import Callback, reporting
-from embedkit.core.validation import Matrix, as_matrix, device_of, like_input
+from embedkit.data.matrices import sample_rows
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Matrix, MatrixLike, Metric, RandomState, VectorLike
+from embedkit.data.validation import as_matrix, device_of, like_input
+from embedkit.strategies import dask
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.frozen.adoption import MapSample, check_map
 from embedkit.strategies.parametric.export import write_onnx
 from embedkit.strategies.parametric.extension import extend
 from embedkit.strategies.parametric.fitting import train, training, untrained_model
 from embedkit.strategies.parametric.model import Model, NetworkPlacement
-from embedkit.strategies.parametric.settings import Settings
+from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.stream import Drift, StreamBatch, is_row, read_item
 from embedkit.strategies.saving import Saveable
 from embedkit.strategies.standard import TSNE
@@ -63,7 +64,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         n_components: int = 2,
         *,
         perplexity: Perplexity = 30.0,
-        metric: Any = "euclidean",
+        metric: Metric = "euclidean",
         dof: float = 1.0,
         network: str = "auto",
         module: nn.Module | None = None,
@@ -79,7 +80,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         pca: int | None = None,
         device: DeviceLike = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: int = 0,
         callback: Callback | None = None,
     ) -> None:
@@ -105,9 +106,9 @@ class ParametricTSNE(Saveable, MapEstimator):
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: Any, y: Any = None, *, embedding: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: VectorLike = None, *, embedding: Any = None) -> Self:
         """Train on X. Given the `embedding` of X on an existing map, imitate that and stay in its frame."""
-        settings = Settings.of(self)
+        settings = NetworkSettings.of(self)
         values = as_matrix(X, min_rows=2)
         n = values.shape[0]
         check_perplexity(self.perplexity, n)
@@ -132,12 +133,12 @@ class ParametricTSNE(Saveable, MapEstimator):
         self._adopt(model, settings)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, *, embedding: Any = None) -> Any:
+    def fit_transform(self, X: MatrixLike, y: VectorLike = None, *, embedding: Any = None) -> Any:
         """Train on X, and return its coordinates: (n, n_components)."""
         points = self.fit(X, embedding=embedding).embedding_
         return points.clone() if isinstance(points, Tensor) else points.copy()
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
         """Give groups of unfamiliar rows ground of their own, keep the old map in place, and set `shift_`.
 
         On an unfitted estimator this is `fit`.
@@ -149,7 +150,7 @@ class ParametricTSNE(Saveable, MapEstimator):
 
         def make_map(rows: Matrix) -> Tensor:
             perplexity = min(float(np.max(self.perplexity)), (rows.shape[0] - 1) / 3)
-            features = old.intake.space.apply(rows)
+            features = old.scaling.space.apply(rows)
             return self._standard_map(
                 Affinities(features, perplexity, metric=self.metric, device=old.device), settings
             )
@@ -165,16 +166,16 @@ class ParametricTSNE(Saveable, MapEstimator):
         self._adopt(model, settings)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: MatrixLike) -> Any:
         """The coordinates of new rows: (m, n_components)."""
-        if lazy.is_lazy(X):
-            return lazy.transform(self._fitted(), X)
+        if dask.is_lazy(X):
+            return dask.transform(self._fitted(), X)
         return like_input(self._apply(self._checked(X), novelty=False)[0], X)
 
-    def place(self, X: Any) -> Any:
+    def place(self, X: MatrixLike) -> Any:
         """A `Placement` with the coordinates and calibrated novelty of new rows. It names no neighbours."""
-        if lazy.is_lazy(X):
-            return lazy.place(self._fitted(), X)
+        if dask.is_lazy(X):
+            return dask.place(self._fitted(), X)
         embedding, novelty = (like_input(part, X) for part in self._apply(self._checked(X), novelty=True))
         return NetworkPlacement(embedding, novelty, None, None, None, None, 0)
 
@@ -203,7 +204,7 @@ class ParametricTSNE(Saveable, MapEstimator):
     def _results(self, items: Iterator[Any], drift: Drift | None, flag: bool) -> Iterator[Any]:
         n_read = 0
         for item in items:
-            values, faults = read_item(item, self._model.intake.space)
+            values, faults = read_item(item, self._model.scaling.space)
             errors = {n_read + row: fault for row, fault in faults.items()}
             if errors and not flag:
                 row, fault = next(iter(errors.items()))
@@ -225,40 +226,40 @@ class ParametricTSNE(Saveable, MapEstimator):
             check_is_fitted(self, "module_")
         return self
 
-    def _checked(self, X: Any) -> Matrix:
-        return self._fitted()._model.intake.space.check(X, owner=type(self).__name__)
+    def _checked(self, X: MatrixLike) -> Matrix:
+        return self._fitted()._model.scaling.space.check(X, owner=type(self).__name__)
 
     def _apply(self, values: Matrix, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
         return self._model.apply(values, self.n_jobs, novelty=novelty)
 
-    def _standard_map(self, affinities: Affinities, settings: Settings) -> Tensor:
+    def _standard_map(self, affinities: Affinities, settings: NetworkSettings) -> Tensor:
         tsne = TSNE(settings.n_components, dof=settings.dof, random_state=settings.seed, verbose=self.verbose)
         return torch.from_numpy(tsne.fit(affinities).embedding_).to(affinities.order.device)
 
-    def _adopt(self, model: Model, settings: Settings) -> None:
+    def _adopt(self, model: Model, settings: NetworkSettings) -> None:
         self._model, self._settings, self.module_ = model, settings, model.as_module()
-        self._adopt_space(model.intake.space, model.n_components)
+        self._adopt_space(model.scaling.space, model.n_components)
 
     def _export_state(self) -> dict[str, Any]:
         model, settings = self._model, self._settings
         # The design is stored as it was fitted: `set_params` may have changed the arguments since.
         design = {"kind": settings.kind, "hidden": settings.hidden, "n_components": settings.n_components}
         parts = {
-            "intake": model.intake,
-            "summary": model.summary,
+            "input_scaling": model.scaling,
+            "training_summary": model.summary,
             "weights": dict(model.network.state_dict()),
         }
-        return super()._export_state() | parts | {"design": design}
+        return super()._export_state() | parts | {"architecture": design}
 
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
-        settings = replace(Settings.of(self), **state["design"])
-        intake, summary, weights = state["intake"], state["summary"], state["weights"]
+        settings = replace(NetworkSettings.of(self), **state["architecture"])
+        scaling, summary, weights = state["input_scaling"], state["training_summary"], state["weights"]
         n_regions = len(weights["regions.centres"]) if settings.kind == "regions" else 1
-        if not n_regions or summary.centres.shape[1] != intake.width + (intake.frame.axes is not None):
+        if not n_regions or summary.centres.shape[1] != scaling.width + (scaling.frame.axes is not None):
             raise ValueError("the network's arrays do not agree")
         with torch.inference_mode(False):
-            network = settings.blank_network(intake.width, summary.centres.device, n_regions)
+            network = settings.blank_network(scaling.width, summary.centres.device, n_regions)
         try:
             network.load_state_dict(weights)
         except RuntimeError as error:
@@ -267,10 +268,10 @@ class ParametricTSNE(Saveable, MapEstimator):
                     f"`module` differs from the one that was saved. {error}"
                 ) from error
             raise
-        self._adopt(Model(intake, network, summary, settings.n_components), settings)
+        self._adopt(Model(scaling, network, summary, settings.n_components), settings)
 
 
-def _as_targets(embedding: Any, n_rows: int, settings: Settings, device: torch.device) -> Tensor:
+def _as_targets(embedding: Any, n_rows: int, settings: NetworkSettings, device: torch.device) -> Tensor:
     if settings.from_scratch:
         raise ValueError("init='random' starts without a map, so it cannot imitate `embedding`.")
     points = check_map(embedding, n_rows, settings.n_components)

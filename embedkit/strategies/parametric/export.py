@@ -23,7 +23,7 @@ def write_onnx(model: Model, path: FilePath, dtype: Any = None) -> None:
     name = _input_type(model) if dtype is None else np.dtype(dtype).name
     if name not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64; got {dtype!r}.")
-    space, module = model.intake.space, copy.deepcopy(model.as_module()).cpu()
+    space, module = model.scaling.space, copy.deepcopy(model.as_module()).cpu()
     example = torch.zeros((3, space.n_features), dtype=getattr(torch, name), device="cpu")
     with replacing(path) as scratch, _quiet_exporter():
         program: Any = torch.onnx.export(
@@ -54,9 +54,9 @@ def _quiet_exporter() -> Iterator[None]:
 
 
 def _input_type(model: Model) -> str:
-    for space in (model.intake.space, model.intake.frame):
+    for space in (model.scaling.space, model.scaling.frame):
         if space.shift is not None and space.factor is not None:
-            factor = space.factor * (1 if space is model.intake.frame else model.intake.frame.factor[0])  # type: ignore[index]
+            factor = space.factor * (1 if space is model.scaling.frame else model.scaling.frame.factor[0])  # type: ignore[index]
             if np.abs(space.shift * factor).max() > _LARGEST_OFFSET or not 1e-35 < np.median(factor) < 1e35:
                 return "float64"
     return "float32"

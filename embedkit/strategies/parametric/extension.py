@@ -15,20 +15,21 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from embedkit.affinity import build_index
-from embedkit.core.codec import storable
 from embedkit.core.graph import Graph
+from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
-from embedkit.core.validation import Matrix
+from embedkit.core.tensors import column_medians
+from embedkit.data.types import Matrix
 from embedkit.strategies.parametric.codebook import group_means, nearest, shuffled
 from embedkit.strategies.parametric.fitting import points_of
 from embedkit.strategies.parametric.forward import forward, in_blocks
 from embedkit.strategies.parametric.model import Model
 from embedkit.strategies.parametric.networks import RegionNetwork, Regions
 from embedkit.strategies.parametric.objectives import regress
-from embedkit.strategies.parametric.regions import Lesson, choose, cut_map, fit_offsets, learn_choice
-from embedkit.strategies.parametric.settings import Settings
+from embedkit.strategies.parametric.regions import TrainingSet, choose, cut_map, fit_offsets, learn_choice
+from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.summary import Summary
-from embedkit.strategies.parametric.training import Monitor, Stage
+from embedkit.strategies.parametric.training import Stage, TrainingLog
 
 _SMALLEST_GROUP = 10
 _UNFAMILIAR = 0.6  # a group needs a core of rows that lean this far; familiar rows have about 0.25
@@ -39,7 +40,7 @@ _CANDIDATE_SITES = 4096
 _MOST_DRIFT = 2.0  # of a new prototype in training, in radii of a region
 
 
-@storable("network_shift")
+@storable("map_shift")
 @dataclass(frozen=True)
 class Shift:
     """How far `partial_fit` moved the old map, in its own units, and how much it added."""
@@ -54,7 +55,7 @@ class Shift:
 def extend(
     old: Model,
     values: Matrix,
-    settings: Settings,
+    settings: NetworkSettings,
     make_map: Callable[[Matrix], Tensor],
     generator: torch.Generator,
     callback: Callback | None,
@@ -62,29 +63,29 @@ def extend(
     """A model that also knows these checked rows, how far it differs from `old`, and its losses."""
     if values.shape[0] <= _SMALLEST_GROUP:
         return old, Shift(), {}
-    model = replace(old, intake=replace(old.intake), network=copy.deepcopy(old.network))
-    points = torch.from_numpy(points_of(model.intake, values)).to(old.device)
+    model = replace(old, scaling=replace(old.scaling), network=copy.deepcopy(old.network))
+    points = torch.from_numpy(points_of(model.scaling, values)).to(old.device)
     groups = _unfamiliar_groups(points, old.summary)
     added = groups >= 0
     if not added.any():
         return old, Shift(), {}
 
-    probes = old.intake.inputs(old.summary.draw(_STAND_INS, generator))
+    probes = old.scaling.inputs(old.summary.draw(_STAND_INS, generator))
     before = forward(old.network, probes)
     radius = (before - before.mean(dim=0)).square().sum(dim=1).mean().sqrt().clamp(min=1e-3)
     n_added, n_old = int(added.sum()), float(old.summary.counts.sum())
-    new_inputs = model.intake.inputs(points[added])
+    new_inputs = model.scaling.inputs(points[added])
     layout = make_map(values[added.cpu().numpy()]).to(old.device)
     guesses = forward(old.network, new_inputs)
     targets = _settle(layout, groups[added], guesses, before, radius, n_old, generator)
 
     stand_ins = old.summary.draw(min(4 * _STAND_INS, max(_STAND_INS // 2, 2 * n_added)), generator)
-    kept_inputs = old.intake.inputs(torch.cat([stand_ins, points[~added]]))
+    kept_inputs = old.scaling.inputs(torch.cat([stand_ins, points[~added]]))
     n = n_added + len(kept_inputs)
-    monitor = Monitor(callback)
-    stage = Stage(*settings.imitation(n), generator, monitor, settings.kind != "custom")
-    monitor.n_epochs, monitor.get_kl = stage.n_epochs, lambda: float("nan")
-    monitor.get_embedding = lambda: forward(model.network, model.intake.inputs(points))
+    log = TrainingLog(callback)
+    stage = Stage(*settings.imitation(n), generator, log, settings.kind != "custom")
+    log.n_epochs, log.get_kl = stage.n_epochs, lambda: float("nan")
+    log.get_embedding = lambda: forward(model.network, model.scaling.inputs(points))
     count = max(int(groups.max()) + 1, settings.n_regions(n_added) * n_added // int(n_added + n_old / 4) + 8)
     _learn(model.network, new_inputs, targets, kept_inputs, min(count, n_added), stage)
 
@@ -92,7 +93,7 @@ def extend(
     moves = (forward(model.network, probes) - before).norm(dim=1)
     sizes = moves.median(), moves.quantile(0.95), moves.max(), (moves > 0.05 * radius).float().mean()
     median, p95, longest, moved = map(float, sizes)
-    return model, Shift(median, p95, longest, moved, n_added), monitor.history
+    return model, Shift(median, p95, longest, moved, n_added), log.history
 
 
 def _neighbors(points: Tensor) -> Tensor:
@@ -136,11 +137,11 @@ def _settle(
     targets, n_components = torch.empty_like(layout), layout.shape[1]
     for group in torch.bincount(groups).argsort(descending=True, stable=True).tolist():
         rows = groups == group
-        shape = layout[rows] - layout[rows].median(dim=0).values
+        shape = layout[rows] - column_medians(layout[rows])
         size = radius * max(0.05, (len(shape) / n_old) ** (1 / n_components))
         lengths = shape.norm(dim=1, keepdim=True).clamp(min=1e-12)
         shape *= size / lengths.clamp(min=lengths.quantile(0.95))
-        wish = guesses[rows].median(dim=0).values
+        wish = column_medians(guesses[rows])
         span = (occupied - wish).norm(dim=1).max() + 2 * size + 0.1 * radius
         steps = layout.new_empty((_CANDIDATE_SITES, n_components)).normal_(generator=generator)
         distances = span * torch.linspace(0, 1, _CANDIDATE_SITES, device=layout.device)
@@ -168,9 +169,9 @@ def _learn(network: Any, new: Tensor, targets: Tensor, kept: Tensor, n_regions: 
     parts = network.regions.state_dict(), more.state_dict()
     network.regions = Regions(n_fixed + len(more), network.width, targets.shape[1], inputs.device)
     network.regions.load_state_dict({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-    lesson = Lesson(inputs, places, torch.cat([homes + n_fixed, old_homes[contested]]), neighbors)
-    learn_choice(network, lesson, stage, n_fixed)
-    fit_offsets(network, lesson, stage.generator, n_fixed)
+    examples = TrainingSet(inputs, places, torch.cat([homes + n_fixed, old_homes[contested]]), neighbors)
+    learn_choice(network, examples, stage, n_fixed)
+    fit_offsets(network, examples, stage.generator, n_fixed)
 
 
 def _with_kept(network: Any, new: Tensor, targets: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:

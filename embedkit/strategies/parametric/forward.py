@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.kernels import as_array, kernel, uses_kernels
 from embedkit.strategies.parametric.codebook import Codebook
+from embedkit.strategies.parametric.linear import PackedLinear
 from embedkit.strategies.parametric.networks import RegionNetwork, dense_layers
-from embedkit.strategies.parametric.panels import Panels
 
 
 def block_rows(device: torch.device) -> int:
@@ -39,7 +39,7 @@ class PackedRegions:
     def __init__(self, network: RegionNetwork) -> None:
         layers, regions = dense_layers(network.bend), network.regions
         self._layers = [
-            Panels(_plain(layer.weight), _plain(layer.bias), -np.inf if layer is layers[-1] else 0.0)
+            PackedLinear(_plain(layer.weight), _plain(layer.bias), -np.inf if layer is layers[-1] else 0.0)
             for layer in layers
         ]
         self._width, self._codebook = network.width, Codebook(regions.prototypes)

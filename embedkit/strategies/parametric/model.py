@@ -11,10 +11,10 @@ from torch import nn
 from embedkit.core.device import computing
 from embedkit.core.kernels import uses_kernels
 from embedkit.core.threads import parallel_map, slices
-from embedkit.core.validation import Matrix
+from embedkit.data.types import Matrix
 from embedkit.strategies.frozen import Placement
 from embedkit.strategies.parametric.forward import PackedRegions, block_rows, forward
-from embedkit.strategies.parametric.intake import Intake
+from embedkit.strategies.parametric.inputs import InputScaling
 from embedkit.strategies.parametric.networks import RegionNetwork
 from embedkit.strategies.parametric.summary import Summary
 
@@ -32,7 +32,7 @@ class NetworkPlacement(Placement):
 
 @dataclass
 class Model:
-    intake: Intake
+    scaling: InputScaling
     network: nn.Module
     summary: Summary
     n_components: int
@@ -44,25 +44,25 @@ class Model:
 
     def as_module(self) -> nn.Sequential:
         """Raw rows to coordinates. The network is shared, not copied."""
-        parts = OrderedDict(prepare=self.intake.as_module().to(self.device), network=self.network)
+        parts = OrderedDict(prepare=self.scaling.as_module().to(self.device), network=self.network)
         return nn.Sequential(parts).eval()
 
     def apply(self, values: Matrix, n_jobs: int | None, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates of checked rows and, if asked for, their novelty."""
-        n, intake, packed = values.shape[0], self.intake, self._current_packing()
+        n, scaling, packed = values.shape[0], self.scaling, self._current_packing()
         embedding, novelties = np.empty((n, self.n_components), np.float32), np.empty(n * novelty, np.float32)
 
         def fill(rows: slice) -> None:
-            points = intake.points(values[rows])
+            points = scaling.points(values[rows])
             if packed:
-                embedding[rows] = packed(intake.inputs(points))
+                embedding[rows] = packed(scaling.inputs(points))
             else:
-                inputs = torch.from_numpy(intake.inputs(points)).to(self.device)
+                inputs = torch.from_numpy(scaling.inputs(points)).to(self.device)
                 embedding[rows] = forward(self.network, inputs).cpu().numpy()
             if novelty:
                 novelties[rows] = self.summary.novelty(points)
 
-        if packed and n <= _FEW_ROWS and intake.space.axes is None and intake.frame.axes is None:
+        if packed and n <= _FEW_ROWS and scaling.space.axes is None and scaling.frame.axes is None:
             fill(slice(n))  # no library starts threads here, and limiting them would take longer than this
             return embedding, novelties
         size = block_rows(self.device)

@@ -45,14 +45,14 @@ def regress(
             shards = stage.shards(blurred(inputs, rows, neighbors, stage.generator, blur))
             optimizer.descend(network.body, shards, partial(slope, targets[rows], loss))
         network.eval()
-        stage.monitor.record("imitate", loss / n)
+        stage.log.record("imitate", loss / n)
 
 
 def lower_kl(
     network: nn.Module, inputs: Tensor, divergence: Divergence, stage: Stage, exaggeration: float = 1.0
 ) -> None:
     """Descend on the KL divergence of the outputs, and end with the best weights seen."""
-    if stage.monitor.stopped or not stage.n_epochs:
+    if stage.log.stopped or not stage.n_epochs:
         return
     if isinstance(network, RegionNetwork):
         run_epoch, outputs = _on_offsets(network, inputs, divergence, stage)
@@ -70,7 +70,7 @@ def lower_kl(
         network.eval()
         if (cost := divergence.cost(outputs())) < lowest:
             lowest, best = cost, snapshot()
-        stage.monitor.record("kl", cost)
+        stage.log.record("kl", cost)
     network.load_state_dict(best)
 
 

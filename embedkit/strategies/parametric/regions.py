@@ -23,7 +23,7 @@ _TRIAL_ROWS = 8192
 
 
 @dataclass
-class Lesson:
+class TrainingSet:
     """Rows, where they belong on the map, and the region that holds that place."""
 
     inputs: Tensor  # (n, inputs)
@@ -51,13 +51,13 @@ def _radii(points: Tensor, centres: Tensor, groups: Tensor) -> Tensor:
     return radii.where(spread, radii[spread].median() if spread.any() else 1e-3)
 
 
-def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: int = 0) -> None:
+def learn_choice(network: RegionNetwork, examples: TrainingSet, stage: Stage, n_fixed: int = 0) -> None:
     """Train the choice of region by cross-entropy. With `n_fixed`, only the later prototypes move."""
-    regions, n = network.regions, len(lesson.inputs)
-    start, codes = regions.prototypes, in_blocks(network.encode, lesson.inputs)
+    regions, n = network.regions, len(examples.inputs)
+    start, codes = regions.prototypes, in_blocks(network.encode, examples.inputs)
     fixed, free = start.split([n_fixed, len(start) - n_fixed])
     # Every step and temperature is in units of the region's own radius: densities differ widely.
-    radii = _radii(codes, start, lesson.homes)
+    radii = _radii(codes, start, examples.homes)
     sharpness = _SHARPNESS / (radii.square() + 1e-5 * start.square().sum(dim=1))  # float32 resolves no more
     units = radii[n_fixed:, None] * (1.8 / network.width**0.5)
     groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(free, requires_grad=True)], 1.0)]
@@ -65,7 +65,7 @@ def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: 
         layers: list[Tensor] = list(network.bend.parameters())
         groups += [(layers[:-2], 1.0), (layers[-2:], float(units.quantile(0.25)))]
     optimizer = Adam(groups, stage.rate, stage.n_epochs * stage.n_batches(n))
-    shares = start.new_full((1 + lesson.neighbors.shape[1],), (1 - _OWN_VOTE) / lesson.neighbors.shape[1])
+    shares = start.new_full((1 + examples.neighbors.shape[1],), (1 - _OWN_VOTE) / examples.neighbors.shape[1])
     shares[0] = _OWN_VOTE
 
     def learn_from(shard: tuple[Tensor, ...]) -> tuple[Tensor, Gradients]:
@@ -84,19 +84,19 @@ def learn_choice(network: RegionNetwork, lesson: Lesson, stage: Stage, n_fixed: 
         return -(given.log() @ shares).sum(), optimizer.gradients(list(slopes), list(slopes.values()))
 
     trial = shuffled(n, stage.generator)[:_TRIAL_ROWS]
-    untrained = _miss(network, lesson, trial), {k: v.clone() for k, v in network.state_dict().items()}
+    untrained = _miss(network, examples, trial), {k: v.clone() for k, v in network.state_dict().items()}
     for _ in stage.epochs():
         loss = start.new_zeros(())
         for rows in stage.batches(n):
-            votes = lesson.homes[torch.cat([rows[:, None], lesson.neighbors[rows]], dim=1)]
-            inputs = blurred(lesson.inputs, rows, lesson.neighbors, stage.generator)
+            votes = examples.homes[torch.cat([rows[:, None], examples.neighbors[rows]], dim=1)]
+            inputs = blurred(examples.inputs, rows, examples.neighbors, stage.generator)
             losses, gradients = zip(*parallel_map(learn_from, stage.shards(inputs, votes)), strict=True)
             optimizer.step(gradients)
             loss += sum(losses)
         regions.set_prototypes(torch.cat([fixed, free + units * moves]))
-        stage.monitor.record("imitate", loss / n)
+        stage.log.record("imitate", loss / n)
     # Where the inputs already sort themselves into regions, as in few dimensions, steps only add noise.
-    if _miss(network, lesson, trial) > untrained[0]:
+    if _miss(network, examples, trial) > untrained[0]:
         network.load_state_dict(untrained[1])
 
 
@@ -106,19 +106,21 @@ def choose(network: RegionNetwork, inputs: Tensor) -> tuple[Tensor, Tensor]:
     return codes, nearest(codes, network.regions.prototypes)[0]
 
 
-def _miss(network: RegionNetwork, lesson: Lesson, rows: Tensor) -> float:
+def _miss(network: RegionNetwork, examples: TrainingSet, rows: Tensor) -> float:
     """How far the regions chosen for these rows lie from their neighbours' places."""
-    regions, chosen = network.regions, choose(network, lesson.inputs[rows])[1]
-    gaps = (lesson.targets[lesson.neighbors[rows]] - regions.centres.data[chosen, None]).norm(dim=2)
+    regions, chosen = network.regions, choose(network, examples.inputs[rows])[1]
+    gaps = (examples.targets[examples.neighbors[rows]] - regions.centres.data[chosen, None]).norm(dim=2)
     return float((gaps * (_REACH / regions.reaches.median())).square().log1p().mean())
 
 
 @torch.no_grad()
-def fit_offsets(network: RegionNetwork, lesson: Lesson, generator: torch.Generator, n_fixed: int = 0) -> None:
+def fit_offsets(
+    network: RegionNetwork, examples: TrainingSet, generator: torch.Generator, n_fixed: int = 0
+) -> None:
     """A ridge regression in each region but the first `n_fixed`, on the rows that really choose it."""
-    order = shuffled(len(lesson.inputs), generator)
-    regions, targets, neighbors = network.regions, lesson.targets, lesson.neighbors
-    codes, chosen = choose(network, lesson.inputs)
+    order = shuffled(len(examples.inputs), generator)
+    regions, targets, neighbors = network.regions, examples.targets, examples.neighbors
+    codes, chosen = choose(network, examples.inputs)
     counts = torch.bincount(chosen, minlength=len(regions))
     origins = group_means(codes, chosen, len(regions)).where(counts[:, None] > 0, regions.prototypes)
     regions.origins[n_fixed:] = origins[n_fixed:]

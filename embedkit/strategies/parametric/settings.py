@@ -17,7 +17,7 @@ _LARGEST_BATCH = 512
 
 
 @dataclass
-class Settings:
+class NetworkSettings:
     kind: str  # "regions", "smooth" or "custom"
     module: nn.Module | None
     from_scratch: bool
@@ -28,7 +28,7 @@ class Settings:
     chosen: dict[str, Any]  # the sizes and rates that are not "auto"
 
     @classmethod
-    def of(cls, estimator: Any) -> "Settings":
+    def of(cls, estimator: Any) -> "NetworkSettings":
         from_scratch = check_choice("init", estimator.init, ("map", "random")) == "random"
         if isinstance(estimator.network, nn.Module):
             raise ValueError("network names a built-in design. Pass your own network as module=...")

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor
 
-from embedkit.core.labels import on_host
-from embedkit.core.matrices import dense
-from embedkit.core.preprocess import InputSpace
-from embedkit.core.validation import Matrix, select_columns
+from embedkit.data.labels import on_host
+from embedkit.data.matrices import dense
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Matrix, is_sparse
+from embedkit.data.validation import select_columns
 
 _LEAST_DRIFT = 0.05
 _TAIL = 0.1
@@ -79,7 +80,7 @@ def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
         values, errors = _read_rows(item, space)
     else:
         values, errors = _read_table(item, space)
-    sparse = scipy.sparse.issparse(values)
+    sparse = is_sparse(values)
     finite = np.isfinite(values.data if sparse else values)
     if finite.all():
         return values, errors
@@ -99,7 +100,7 @@ def _read_table(table: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     except (ValueError, TypeError) as error:
         n = table.shape[0]
         rows = getattr(table, "iloc", table)
-        if n <= 1 or scipy.sparse.issparse(table) or _has_wrong_columns(table, space):
+        if n <= 1 or is_sparse(table) or _has_wrong_columns(table, space):
             return np.zeros((n, space.n_features)), dict.fromkeys(range(n), str(error))
         if isinstance(table, np.ndarray):
             return _read_rows(table, space)

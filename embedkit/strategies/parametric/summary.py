@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.novelty import CALIBRATION_ROWS, NoveltyScale
-from embedkit.core.codec import storable
 from embedkit.core.kernels import as_array, uses_kernels
+from embedkit.core.modelfile.codec import storable
+from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale
 from embedkit.strategies.parametric.codebook import Codebook, group_means, kmeans, nearest, shuffled
 
 _MOST_CELLS = 1024
@@ -24,7 +24,7 @@ def held_out_count(n: int) -> int:
     return min(CALIBRATION_ROWS, max(1, n // 3))
 
 
-@storable("network_summary")
+@storable("training_summary")
 @dataclass
 class Summary:
     """k-means cells of the training rows. A row's score is its distance to the nearest one."""

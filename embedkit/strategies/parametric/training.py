@@ -21,7 +21,7 @@ Gradients = Sequence[Tensor | None]
 
 
 @dataclass
-class Monitor:
+class TrainingLog:
     """Counts epochs over all stages, keeps their losses, and shows them to the callback."""
 
     callback: Callback | None = None
@@ -52,12 +52,12 @@ class Stage:
     batch_size: int
     rate: float
     generator: torch.Generator
-    monitor: Monitor
+    log: TrainingLog
     divisible: bool = True  # False for a module whose rows interact or that draws random numbers
 
     def epochs(self) -> Iterator[int]:
         for epoch in range(self.n_epochs):
-            if self.monitor.stopped:
+            if self.log.stopped:
                 return
             yield epoch
 

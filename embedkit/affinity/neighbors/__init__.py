@@ -1,0 +1,1 @@
+"""Neighbour indexes and their kernels."""

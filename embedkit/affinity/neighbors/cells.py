@@ -1,0 +1,143 @@
+"""Euclidean neighbour search over k-means cells, as wide as its own measured recall demands."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
+
+import torch
+from torch import Tensor
+
+from embedkit.affinity.neighbors.copies import with_few_copies
+from embedkit.affinity.neighbors.recall import RECALL, RECALL_SAMPLE, recall_is_enough
+from embedkit.affinity.neighbors.scan import Cells, Neighbors, scan
+from embedkit.core.graph import inverse_permutation, starts_from
+from embedkit.core.modelfile.codec import storable
+from embedkit.core.threads import slices
+from embedkit.data.matrices import sample_rows
+
+EXACT_ROWS = 4096  # up to here, comparing all pairs is as quick as building cells
+_CELL_SIZE = 96
+_TRAINING_ROWS_PER_CELL = 24
+_KMEANS_ROUNDS = 3
+_PROBE_ELEMENTS = 1 << 25
+
+
+@storable("inverted_file")
+@dataclass
+class CellSearch:
+    """Searches the cells whose centres are nearest to a query. All distances here are squared.
+
+    A query's answer depends on that query alone, never on its batch.
+    """
+
+    cells: Cells
+    centres: "CellSearch | None" = None  # None when the search is exact
+    widths: dict[int, int] = field(default_factory=dict)  # cells to search, by number of neighbours
+
+    def check_stored(self) -> None:
+        shape = len(self.cells.starts) - 1, self.cells.points.shape[1]
+        widths_fit = all(0 <= width <= shape[0] for width in self.widths.values())
+        if not widths_fit or (self.centres and self.centres.cells.points.shape != shape):
+            raise ValueError("the cells do not match their centres")
+
+    @classmethod
+    def build(cls, points: Tensor, *, exact: bool = False) -> "CellSearch":
+        n = len(points)
+        if exact or n <= EXACT_ROWS:
+            return cls(Cells.single(points))
+        n_cells = n // _CELL_SIZE
+        training = points[_sample(points, n_cells * _TRAINING_ROWS_PER_CELL)]
+        centres = training[_sample(training, n_cells)]
+        for _ in range(_KMEANS_ROUNDS):
+            order, counts = cls.build(centres)._group(training)
+            centres = torch.segment_reduce(training[order], "mean", lengths=counts[counts > 0])
+        search = cls.build(centres)
+        order, counts = search._group(points)
+        return cls(Cells(points, order, starts_from(counts)), search)
+
+    def _group(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        nearest = self.query(points, 1).indices[:, 0]
+        return nearest.argsort(stable=True), torch.bincount(nearest, minlength=len(self.cells.points))
+
+    def query(self, queries: Tensor, k: int, skip: Tensor | None = None) -> Neighbors:
+        """The k nearest points to each query, leaving out its row in `skip`."""
+        width = self._width(k)
+        found = self._search(queries, k, skip, width)
+        if width and found.indices.numel() and int(found.indices.min()) < 0:
+            short = (found.indices[:, -1] < 0).nonzero()[:, 0]
+            repair = self._search(queries[short], k, None if skip is None else skip[short], 0)
+            found.indices[short], found.distances[short] = repair
+        return found
+
+    def _search(self, queries: Tensor, k: int, skip: Tensor | None, width: int) -> Neighbors:
+        """Search `width` cells for each query, or all of them if that is 0."""
+        n_cells = len(self.cells.starts) - 1
+        parts = slices(len(queries), _PROBE_ELEMENTS // (width or n_cells))
+        if len(parts) > 1:
+            found = Neighbors(
+                queries.new_empty((len(queries), k), dtype=torch.int32), queries.new_empty((len(queries), k))
+            )
+            # Taken cell by cell, a part's queries still share their visits.
+            order = torch.arange(len(queries), device=queries.device)
+            if self.centres:
+                order, _ = self.centres._group(queries)
+            for rows in (order[part] for part in parts):
+                piece = self._search(queries[rows], k, None if skip is None else skip[rows], width)
+                found.indices[rows], found.distances[rows] = piece
+            return found
+        if self.centres and width:
+            probes = self.centres.query(queries, width).indices
+        else:
+            probes = torch.arange(n_cells, dtype=torch.int32, device=queries.device).expand(len(queries), -1)
+        return scan(queries, self._cells_for(k), probes, k, skip)
+
+    def _cells_for(self, k: int) -> Cells:
+        if self.centres is None:
+            return self.cells
+        if (cells := self._trimmed.get(k)) is None:
+            cells = self._trimmed[k] = with_few_copies(self.cells, k + 1)  # one may be the query itself
+        return cells
+
+    @cached_property
+    def _trimmed(self) -> dict[int, Cells]:
+        return {}
+
+    def release(self) -> None:
+        """Free the kernel's copies of the points until the next search."""
+        self._trimmed.clear()
+        self.cells.release()
+
+    def _width(self, k: int) -> int:
+        if self.centres is None:
+            return 0
+        if k not in self.widths:
+            self.widths[k] = self._measure_width(k)
+        return self.widths[k]
+
+    def _measure_width(self, k: int) -> int:
+        """Widen the search until a sample of the points finds enough of its true neighbours."""
+        points, n_cells = self.cells.points, len(self.cells.starts) - 1
+        if 8 * k > len(points):
+            return 0
+        rows = _sample(points, RECALL_SAMPLE)
+        truth = self._search(points[rows], k, rows, 0)
+        width = max(3 + 2 * k // _CELL_SIZE, self._least_width(points[rows], truth))
+        while 2 * width < n_cells:
+            if recall_is_enough(self._search(points[rows], k, rows, width).distances, truth.distances):
+                return width
+            width += 1 + width // 10
+        return 0
+
+    def _least_width(self, queries: Tensor, truth: Neighbors) -> int:
+        """How many cells it takes to hold enough true neighbours, if those tied for last place are free."""
+        assert self.centres is not None
+        cell_of = torch.searchsorted(self.cells.starts, inverse_permutation(self.cells.order), right=True) - 1
+        centres = self.centres.cells.points.double()
+        gaps = torch.cdist(queries.double(), centres)
+        needed = torch.searchsorted(gaps.sort(dim=1).values, gaps.gather(1, cell_of[truth.indices]))
+        needed *= truth.distances < truth.distances[:, -1:]
+        return int(needed.flatten().kthvalue(ceil(RECALL * needed.numel())).values) + 1
+
+
+def _sample(points: Tensor, size: int) -> Tensor:
+    return torch.as_tensor(sample_rows(len(points), size), device=points.device)

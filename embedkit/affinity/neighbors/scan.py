@@ -1,0 +1,124 @@
+"""The nearest points to each query among chosen cells: the inner loop of dense neighbour search."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity.neighbors.quantized import QuantizedPoints, quantizing_pays
+from embedkit.affinity.neighbors.tiles import PackedPoints
+from embedkit.core.device import chunk_elements
+from embedkit.core.kernels import as_array, primitive
+from embedkit.core.modelfile.codec import storable
+from embedkit.core.tensors import column_medians
+from embedkit.core.threads import slices
+
+
+class Neighbors(NamedTuple):
+    """Each row's neighbours, nearest first. A missing one has index -1 and an infinite distance."""
+
+    indices: Tensor  # (rows, k) int32
+    distances: Tensor  # (rows, k) float32
+
+
+@storable("partition")
+@dataclass
+class Cells:
+    """Points in groups: cell `c` holds the rows `order[starts[c]:starts[c + 1]]`, in rising order."""
+
+    points: Tensor  # (n, d) float32
+    order: Tensor  # (n,) int64
+    starts: Tensor  # (cells + 1,) int64
+
+    def check_stored(self) -> None:
+        n, _ = self.points.shape
+        covered = self.starts[0] == 0 and self.starts[-1] == n and (self.starts.diff() >= 0).all()
+        rows = self.order.shape == (n,) and self.order.min() >= 0 and self.order.max() < n
+        if not (covered and rows and self.points.dtype == torch.float32 and self.points.sum().isfinite()):
+            raise ValueError("the cells do not match their points")
+
+    @classmethod
+    def single(cls, points: Tensor) -> "Cells":
+        n, device = len(points), points.device
+        return cls(points, torch.arange(n, device=device), torch.tensor([0, n], device=device))
+
+    @cached_property
+    def panels(self) -> PackedPoints:
+        return PackedPoints(as_array(self.points), as_array(self.order), as_array(self.starts))
+
+    @cached_property
+    def shortlist(self) -> QuantizedPoints:
+        return QuantizedPoints(*map(as_array, (self.points, self.order, self.starts)))
+
+    def release(self) -> None:
+        """Free the kernels' copies of the points until the next search."""
+        for copy in ("panels", "shortlist"):
+            self.__dict__.pop(copy, None)
+
+    def __getstate__(self) -> dict[str, Tensor]:
+        return {"points": self.points, "order": self.order, "starts": self.starts}
+
+
+def _scan_kernel(
+    queries: Tensor, cells: Cells, probes: Tensor, k: int, skip: Tensor | None = None
+) -> Neighbors:
+    (m, d), n_cells = queries.shape, len(cells.starts) - 1
+    points, wanted = as_array(queries), as_array(probes.int())
+    own = np.full(m, -1, np.int32) if skip is None else as_array(skip.int())
+    if quantizing_pays(d, len(cells.order) / n_cells * probes.shape[1], k):
+        indices, distances, doubts = cells.shortlist.nearest(points, wanted, k, own)
+        if len(doubts):
+            indices[doubts], distances[doubts] = cells.panels.nearest(
+                points[doubts], wanted[doubts], k, own[doubts]
+            )
+    else:
+        indices, distances = cells.panels.nearest(points, wanted, k, own)
+    return Neighbors(torch.from_numpy(indices), torch.from_numpy(distances))
+
+
+@primitive(_scan_kernel)
+def scan(queries: Tensor, cells: Cells, probes: Tensor, k: int, skip: Tensor | None = None) -> Neighbors:
+    """Each query's k nearest points, with squared distances, in the distinct cells of its row of `probes`.
+
+    `skip` names for each query a row that is not to be returned: itself.
+    """
+    m, device, n_cells = len(queries), queries.device, len(cells.starts) - 1
+    indices = torch.full((m, k), -1, dtype=torch.int32, device=device)
+    distances = torch.full((m, k), torch.inf, dtype=queries.dtype, device=device)
+    cell_of = torch.repeat_interleave(cells.starts.diff(), output_size=len(cells.order))
+    budget = chunk_elements(device)
+    for block in probes[:, 0].argsort(stable=True).split(max(1, min(4096, budget // n_cells))):
+        wanted = torch.zeros((len(block), n_cells), dtype=torch.bool, device=device)
+        wanted.scatter_(1, probes[block].long(), True)
+        members = wanted.any(dim=0)[cell_of].nonzero()[:, 0]
+        rows, by_row = cells.order[members].sort()
+        # A product in float64, about the block's own centre, shortlists; direct differences then rank.
+        centre = column_medians(queries[block]).double()
+        candidates = cells.points[rows].double() - centre
+        norms, owners = candidates.square().sum(dim=1), cell_of[members[by_row]]
+        shortlist = min(len(rows), k + 8)
+        for part in slices(len(block), budget // max(1, len(rows), shortlist * queries.shape[1])):
+            chosen = block[part]
+            scores = torch.addmm(norms, queries[chosen].double() - centre, candidates.T, alpha=-2)
+            scores.masked_fill_(~wanted[part][:, owners], torch.inf)
+            if skip is not None:
+                scores.masked_fill_(rows == skip[chosen, None], torch.inf)
+            best, picks = scores.topk(shortlist, largest=False, sorted=False)
+            picks, by_row = picks.sort(dim=1)
+            exact = (cells.points[rows[picks]] - queries[chosen, None]).square().sum(dim=2)
+            exact.masked_fill_(best.gather(1, by_row).isinf(), torch.inf)
+            exact, rank = exact.sort(dim=1, stable=True)
+            found = rows[picks.gather(1, rank)].masked_fill(exact.isinf(), -1)
+            indices[chosen, : min(k, shortlist)] = found[:, :k].int()
+            distances[chosen, : min(k, shortlist)] = exact[:, :k]
+    return Neighbors(indices, distances)
+
+
+def segment_neighbors(points: Tensor, starts: Tensor, k: int) -> Neighbors:
+    """Exact neighbours, with squared distances, within each run of rows `starts[s]:starts[s + 1]`."""
+    rows = torch.arange(len(points), device=points.device)
+    segments = torch.repeat_interleave(starts.diff(), output_size=len(points))
+    return scan(points, Cells(points, rows, starts), segments[:, None], k, rows)

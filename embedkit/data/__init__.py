@@ -1,0 +1,1 @@
+"""Users' data, checked and prepared: validation, preprocessing, labels, ids and times."""

@@ -1,0 +1,1 @@
+"""Ids and times: who was read when."""

@@ -1,0 +1,73 @@
+"""Data over time in any of its forms (a stack of frames, a list, long-form rows) as one table of rows."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from torch import Tensor
+
+from embedkit.data.time.timeline import Timeline, split_frames, timeline_of_frames
+from embedkit.data.time.times import Times
+from embedkit.data.types import Matrix, VectorLike
+from embedkit.data.validation import as_matrix, column_names, like_input, select_columns
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Checked rows, and the form that they came in."""
+
+    values: Matrix
+    columns: tuple[str, ...] | None
+    sizes: list[int] | None  # of the frames; None for long form
+    listed: bool
+    example: Any  # the first frame, or the whole table
+
+    @classmethod
+    def of(cls, data: Any, columns: tuple[str, ...] | None = None, name: str = "X") -> "Readings":
+        """Named columns are matched to `columns`, or else to those of the first frame."""
+        frames = split_frames(data)
+        if frames is None:
+            values = as_matrix(select_columns(data, columns), name=name)
+            return cls(values, columns or column_names(data), None, False, data)
+        if not frames:
+            raise ValueError(f"{name} has no frames; at least one is needed.")
+        columns = columns or column_names(frames[0])
+        blocks = [
+            as_matrix(select_columns(frame, columns), name=f"Frame {index} of {name}")
+            for index, frame in enumerate(frames)
+        ]
+        for index, block in enumerate(blocks):
+            if block.shape[1] != blocks[0].shape[1]:
+                raise ValueError(
+                    f"Frame {index} of {name} has {block.shape[1]} columns, "
+                    f"but frame 0 has {blocks[0].shape[1]}."
+                )
+        sizes = [block.shape[0] for block in blocks]
+        return cls(stack_rows(blocks), columns, sizes, isinstance(data, list | tuple), frames[0])
+
+    def timeline(self, ids: VectorLike = None, times: VectorLike = None) -> Timeline:
+        """In long form, a single time stands for all rows."""
+        if self.sizes is not None:
+            return timeline_of_frames(self.sizes, ids, times)
+        n_rows = self.values.shape[0]
+        if times is not None and not isinstance(times, list | tuple) and np.ndim(times) == 0:
+            times = Times.parse([times.item() if isinstance(times, Tensor) else times])[np.zeros(n_rows, int)]
+        return Timeline.of(n_rows, ids, times)
+
+    def in_input_form(self, rows: np.ndarray) -> Any:
+        """One result per row, as a stack, list or table like the input."""
+        result = like_input(rows, self.example)
+        if self.sizes is None:
+            return result
+        if self.listed:
+            return [result[start:stop] for start, stop in pairwise(np.cumsum([0, *self.sizes]))]
+        return result.reshape(len(self.sizes), self.sizes[0], rows.shape[1])
+
+
+def stack_rows(blocks: list[Matrix]) -> Matrix:
+    """Blocks of rows as one matrix, which is sparse if any of them is."""
+    if any(map(scipy.sparse.issparse, blocks)):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(block) for block in blocks], format="csr")
+    return np.concatenate(blocks)

@@ -1,0 +1,125 @@
+"""The one place where users' arrays are checked, and results take their input's form."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.utils import check_array
+from torch import Tensor
+
+from embedkit.data.types import Matrix, MatrixLike, is_sparse
+
+
+def column_names(X: MatrixLike) -> tuple[str, ...] | None:
+    """A data frame's column names, if they are all text."""
+    names = getattr(X, "columns", None)
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    return tuple(map(str, names))
+
+
+def device_of(X: MatrixLike) -> torch.device | None:
+    """Where a tensor lies; None for anything else."""
+    return X.device if isinstance(X, Tensor) else None
+
+
+def like_input(result: Tensor | np.ndarray, X: MatrixLike) -> Any:
+    """A tensor on the input's device if the input was a tensor, else an array."""
+    if isinstance(X, Tensor):
+        return torch.as_tensor(result, device=X.device)
+    return result.cpu().numpy() if isinstance(result, Tensor) else result
+
+
+def as_matrix(X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool = True) -> Matrix:
+    """Any two-dimensional numeric input as a `Matrix`, copied only if its type or layout demands it."""
+    names = column_names(X)
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype in (np.float32, np.float64)):
+        try:
+            X = _convert(X, name)
+        except (ValueError, TypeError) as error:
+            if others := [column for column in names or () if not _holds_numbers(X[column])]:
+                raise ValueError(f"{name} has columns that are not numbers: {_some(others)}.") from error
+            raise
+    if X.shape[0] < min_rows:
+        raise ValueError(f"{name} has {X.shape[0]} sample(s), but at least {min_rows} rows are needed.")
+    if finite:
+        _require_finite(X, name, names)
+    return X
+
+
+def _holds_numbers(column: Any) -> bool:
+    values = np.asarray(column)
+    return values.dtype.kind not in "mMSU" and not any(isinstance(value, str) for value in values.flat)
+
+
+def _convert(X: MatrixLike, name: str) -> Matrix:
+    if isinstance(X, Tensor):
+        X = _from_tensor(X.detach().cpu())
+    elif isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    X = check_array(
+        X,
+        accept_sparse="csr",
+        dtype="numeric",
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+        input_name=name,
+    )
+    if X.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    # Wide integers keep their digits until they have been centred.
+    X = X.astype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, copy=False)
+    if is_sparse(X):
+        X = scipy.sparse.csr_array(X, copy=True)
+        X.sum_duplicates()
+        return X
+    return np.asarray(X)
+
+
+def _from_tensor(X: Tensor) -> Any:
+    if X.is_floating_point() and X.dtype != torch.float64:
+        X = X.float()
+    if X.layout == torch.strided:
+        return X.numpy()
+    X = X.to_sparse_coo().coalesce()
+    return scipy.sparse.coo_array((X.values().numpy(), tuple(X.indices().numpy())), shape=X.shape)
+
+
+def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
+    sparse = is_sparse(X)
+    finite = np.isfinite(X.data if sparse else X)
+    if finite.all():
+        return
+    first = int(finite.argmin())
+    if sparse:
+        row, column = int(np.searchsorted(X.indptr, first, side="right")) - 1, int(X.indices[first])
+    else:
+        row, column = divmod(first, X.shape[1])
+    kind = "NaN" if np.isnan(X[row, column]) else "infinity"
+    label = f"{column} ({names[column]!r})" if names else column
+    raise ValueError(
+        f"{name} contains {kind}, first at row {row}, column {label}, counting from 0. "
+        "Fill in or drop such rows."
+    )
+
+
+def select_columns(X: MatrixLike, wanted: tuple[str, ...] | None) -> Any:
+    """A data frame's columns in the order of `wanted`. Input without names is left as it is."""
+    names = column_names(X)
+    if wanted is None or names is None or names == wanted:
+        return X
+    counts = Counter(names)
+    if missing := [name for name in wanted if name not in counts]:
+        raise ValueError(f"X lacks {len(missing)} of the fitted columns: {_some(missing)}.")
+    if repeated := [
+        name for name, count in (counts | Counter(wanted)).items() if count > 1 and name in wanted
+    ]:
+        raise ValueError(f"Columns cannot be matched by name, as these names repeat: {_some(repeated)}.")
+    return X[list(wanted)]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")

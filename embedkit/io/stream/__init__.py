@@ -1,0 +1,1 @@
+"""Rows that arrive line by line, as CSV or JSON Lines."""

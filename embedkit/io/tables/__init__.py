@@ -1,0 +1,1 @@
+"""Tables in files: a reader for each format, the roles of columns, and writing."""

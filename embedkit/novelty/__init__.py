@@ -1,0 +1,1 @@
+"""How unlike the reference a new row is."""

@@ -1,0 +1,267 @@
+"""A neighbour index with map coordinates for its rows: all that placing new rows takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embedkit.affinity import (
+    NeighborIndex,
+    Perplexity,
+    check_perplexity,
+    conditional_probabilities,
+    neighbor_count,
+)
+from embedkit.affinity.neighbors.pairwise import PairwiseIndex
+from embedkit.affinity.neighbors.scan import Neighbors
+from embedkit.core.arguments import check_number
+from embedkit.core.device import chunk_elements, require_memory
+from embedkit.core.modelfile.codec import storable
+from embedkit.core.progress import Callback, Progress
+from embedkit.core.seeds import generator
+from embedkit.core.tensors import column_medians
+from embedkit.core.threads import slices
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Matrix, is_sparse
+from embedkit.forces.pyramid import Pyramid, spatial_order
+from embedkit.novelty.calibration import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
+from embedkit.optimize.conditional import Ties
+from embedkit.optimize.insertion import insert
+from embedkit.strategies.frozen.adoption import MapSample, in_units
+from embedkit.strategies.frozen.placement import Placement
+
+_EVIDENCE = 15  # neighbours that a placement reports
+_NEAR_COPY, _COPY = 0.1, 1e-3  # the nearest distance as a share of the next
+_STIFFEST = 1e8
+
+
+class _Frame(NamedTuple):
+    """The map in the kernel's units: `points = (embedding - origin) / kernel_scale`."""
+
+    origin: Tensor
+    points: Tensor
+    pyramid: Pyramid
+
+
+@storable("reference_map")
+@dataclass
+class ReferenceMap:
+    """The tensors behind `FrozenMap` and `TSNE.place`. Make one with `build`.
+
+    `order` and `novelty` are worked out on first use, so that a fit which places nothing pays nothing.
+    """
+
+    index: NeighborIndex
+    embedding: Tensor  # (n, c), in the map's own units and precision
+    perplexity: list[float]
+    dof: float
+    kernel_scale: float
+    order: Tensor | None = None  # the map's `spatial_order`
+    novelty: NoveltyScale | None = None
+
+    def check_stored(self) -> None:
+        n = self.index.n_rows
+        check_number("kernel_scale", self.kernel_scale, above=0)
+        check_number("dof", self.dof, above=0)
+        fits = self.embedding.ndim == 2 and len(self.embedding) == n and self.embedding.isfinite().all()
+        if self.order is not None:
+            fits = fits and self.order.shape == (n,) and self.order.min() >= 0 and self.order.max() < n
+        if not fits:
+            raise ValueError("the map does not match its rows")
+
+    @classmethod
+    def build(
+        cls,
+        index: NeighborIndex,
+        embedding: Tensor,
+        *,
+        perplexity: Perplexity = 30.0,
+        dof: float = 1.0,
+        kernel_scale: float = 1.0,
+        novelty: NoveltyScale | None = None,
+    ) -> "ReferenceMap":
+        """For a map that is known to fit the index's rows. `embedding` lies on the index's device."""
+        settings = check_perplexity(perplexity), float(dof), float(kernel_scale)
+        reference = cls(index, embedding.clone(), *settings, novelty=novelty)
+        if isinstance(index, PairwiseIndex) and index.metric == "precomputed":
+            reference.complete()._forget_distances()
+        return reference
+
+    @classmethod
+    def adopt(
+        cls, index: NeighborIndex, embedding: Tensor, perplexity: list[float], dof: float,
+        kernel_scale: float | None, seed: int,
+    ) -> "ReferenceMap":  # fmt: skip
+        """For anybody's map: checks that it is one of the index's rows, and estimates a missing scale."""
+        reference = cls(index, embedding, perplexity, dof, kernel_scale or 1.0)
+        n_pairs = min(index.n_rows, CALIBRATION_ROWS) * reference._k
+        n_bytes, job = (
+            n_pairs * (40 + 24 * embedding.shape[1]),
+            f"Checking a map over {reference._k:,} neighbours",
+        )
+        require_memory(n_bytes, embedding.device, job, "Use a lower perplexity.")
+        rows, found = reference._calibrate(seed)
+        sample = MapSample.of(embedding, rows, found, conditional_probabilities(found.distances, perplexity))
+        sample.check_correspondence()
+        reference.order = spatial_order(sample.points)
+        reference.kernel_scale = kernel_scale or sample.kernel_scale(reference.order, dof)
+        reference._forget_distances()
+        return reference
+
+    def complete(self) -> "ReferenceMap":
+        """Do now the work that the first placement would do."""
+        if self.novelty is None:
+            self._calibrate(0)
+        self._frame  # noqa: B018
+        return self
+
+    @property
+    def is_complete(self) -> bool:
+        return self.novelty is not None and "_frame" in vars(self)
+
+    def _forget_distances(self) -> None:
+        # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
+        if isinstance(self.index, PairwiseIndex) and self.index.metric == "precomputed":
+            self.index = replace(self.index, reference=None)
+
+    @cached_property
+    def _k(self) -> int:
+        others = self.index.n_rows - 1
+        return max(neighbor_count(self.perplexity, others), min(SCORED_NEIGHBORS, others))
+
+    def _calibrate(self, seed: int) -> tuple[Tensor, Neighbors]:
+        """Learn what ordinary rows score; returns the sample and its neighbours."""
+        n = self.index.n_rows
+        sample = np.sort(generator(seed, "calibration").choice(n, min(n, CALIBRATION_ROWS), replace=False))
+        rows = torch.as_tensor(sample, device=self.embedding.device)
+        found = self.index.own_neighbors(self._k, rows)
+        self.novelty = NoveltyScale.fit(_score(found))
+        return rows, found
+
+    @cached_property
+    def _frame(self) -> _Frame:
+        origin = column_medians(self.embedding).double()
+        points = in_units(self.embedding, origin, self.kernel_scale)
+        if self.order is None:
+            self.order = spatial_order(points)
+        return _Frame(origin, points, Pyramid.build(points[self.order]))
+
+    def place(
+        self, features: Matrix, anchors: Tensor | None = None, anchor_weights: Tensor | None = None
+    ) -> Placement:
+        """Place preprocessed rows; the result holds tensors.
+
+        With (m, c) `anchors` and (m,) `anchor_weights`, each row's cost gains weight · |y - anchor|².
+        """
+        fields = self.collect(features, Placement.ROW_FIELDS, anchors=anchors, anchor_weights=anchor_weights)
+        return Placement(**fields, n_reference=self.index.n_rows)
+
+    def collect(
+        self,
+        values: Matrix,
+        names: Sequence[str],
+        *,
+        space: InputSpace | None = None,
+        callback: Callback | None = None,
+        anchors: Tensor | None = None,
+        anchor_weights: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
+        (m, width), index = values.shape, self.index
+        if not isinstance(index, PairwiseIndex):
+            width = index.points.shape[1]
+        elif is_sparse(values) or index.metric == "precomputed":
+            width = 0  # the rows are not copied at their full width
+        width = max(self._k, width)
+        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // width) or [slice(0, 0)]
+        results: dict[str, Tensor] = {}
+        for step, rows in enumerate(chunks, start=1):
+            features = values[rows] if space is None else space.apply(values[rows])
+            springs = (
+                None if anchors is None or anchor_weights is None else (anchors[rows], anchor_weights[rows])
+            )
+            placed = self._place_chunk(features, springs)
+            for name in names:
+                part = getattr(placed, name)
+                if step == 1:
+                    results[name] = part if len(chunks) == 1 else part.new_empty((m, *part.shape[1:]))
+                if len(chunks) > 1:
+                    results[name][rows] = part
+            if callback and callback(placed.progress(step, len(chunks))):
+                return {name: result[: rows.stop] for name, result in results.items()}
+        return results
+
+    def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":
+        origin, points, pyramid = self._frame
+        m, k = features.shape[0], self._k
+        if m:
+            found = self.index.query(features, k)
+        else:
+            found = Neighbors(points.new_empty((0, k), dtype=torch.int32), points.new_empty((0, k)))
+        p = conditional_probabilities(found.distances, self.perplexity)
+
+        # The divergence alone may put a near copy of a reference row anywhere among their common
+        # neighbours, so a spring to that row stiffens as the two become equal.
+        nearest, closeness = found.indices[:, 0], _closeness(found.distances)
+        anchors, stiffness = points.index_select(0, nearest), closeness.pow(-2).mul_(_NEAR_COPY**2).sub_(1)
+        is_copy = closeness <= _COPY
+        if springs is not None:
+            free = springs[1] <= 0
+            anchors = anchors.where(free[:, None], in_units(springs[0], origin, self.kernel_scale))
+            stiffness = stiffness.where(free, (springs[1] * self.kernel_scale**2).float())
+            is_copy &= free
+        ties = Ties(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
+        positions, kl = insert(points, pyramid, ties, self.dof)
+
+        positions = origin.add(positions, alpha=self.kernel_scale).to(self.embedding.dtype)
+        embedding = self.embedding.index_select(0, nearest).where(is_copy[:, None], positions)
+        return _Chunk(self, found, p, embedding, kl.clamp_(min=0))
+
+
+@dataclass
+class _Chunk:
+    """Placed rows, with the fields of a `Placement` worked out only when they are read."""
+
+    reference: ReferenceMap
+    found: Neighbors
+    p: Tensor
+    embedding: Tensor
+    kl: Tensor
+
+    @property
+    def novelty(self) -> Tensor:
+        scale = self.reference.complete().novelty
+        assert scale is not None
+        return torch.as_tensor(scale(_score(self.found).cpu().numpy()), device=self.p.device)
+
+    @property
+    def neighbors(self) -> Tensor:
+        return self.found.indices[:, :_EVIDENCE].long()
+
+    @property
+    def distances(self) -> Tensor:
+        shown, unit = self.found.distances[:, :_EVIDENCE], self.reference.index.distance_unit
+        return shown.contiguous() if unit == 1 else shown.double() * unit
+
+    @property
+    def weights(self) -> Tensor:
+        shown = self.p[:, :_EVIDENCE]
+        return shown / shown.sum(dim=1, keepdim=True)
+
+    def progress(self, step: int, n_steps: int) -> Progress:
+        return Progress(step, n_steps, lambda: self.embedding, lambda: float(self.kl.mean()))
+
+
+def _score(found: Neighbors) -> Tensor:
+    return isolation(found.distances[:, :SCORED_NEIGHBORS])
+
+
+def _closeness(distances: Tensor) -> Tensor:
+    """Each row's nearest distance over the next different one: 0 for a copy, 1 if all are the same."""
+    nearest = distances[:, :1].contiguous()
+    following = torch.searchsorted(distances, nearest, right=True).clamp_(max=distances.shape[1] - 1)
+    return (nearest / distances.gather(1, following)).nan_to_num_(0).view(-1)

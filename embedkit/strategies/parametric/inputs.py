@@ -1,0 +1,141 @@
+"""From a user's rows to a network's inputs: centred, near one in size, and not too many."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from embedkit.core.modelfile.codec import storable
+from embedkit.data.matrices import (
+    ANGULAR,
+    column_moments,
+    dense,
+    directions,
+    robust_frame,
+    typical_rows,
+    unit_for,
+)
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Matrix, Metric, is_sparse
+
+_NARROW = 128  # columns that a built-in network takes as they are
+_MOST_AXES = 256
+_MOST_SPARSE_COLUMNS = 1024
+_MARGIN = 2.0
+
+
+@storable("input_scaling")
+@dataclass
+class InputScaling:
+    """The user's preprocessing (`space`), directions under an angular metric, then the network's `frame`."""
+
+    space: InputSpace
+    angular: str | None  # "cosine" or "correlation"
+    frame: InputSpace
+    limit: float = 1.0  # inputs are clipped here: one wild value must not derail training or overflow
+
+    @classmethod
+    def fit(cls, space: InputSpace, features: Matrix, metric: Metric, *, reduce: bool) -> "InputScaling":
+        """Fit to features of `space`. With `reduce`, many columns give way to their main directions."""
+        sparse = is_sparse(features)
+        if sparse and not reduce and features.shape[1] > _MOST_SPARSE_COLUMNS:
+            raise ValueError(
+                f"A custom module takes dense rows, and X has {features.shape[1]:,} sparse columns. "
+                "Set pca to the module's input width, or pass a dense X."
+            )
+        angular = metric if metric in ANGULAR else None
+        angular = "cosine" if angular and sparse else angular  # centring would fill the rows
+        rows = directions(features, angular) if angular else features
+        rows = rows[typical_rows(rows)]
+        unit = unit_for(robust_frame(rows)[1])
+        rows = rows if unit == 1 else rows.astype(np.float64) / unit
+        mean, deviation = column_moments(rows)
+        width, axes = rows.shape[1], None
+        if reduce and width > _NARROW:
+            axes = _main_axes(rows, mean)
+        size = np.sqrt(np.square(deviation).sum() / min(width, _NARROW if reduce else width)) or 1.0
+        return cls(
+            space, angular, InputSpace(width, None, mean * unit, np.full(width, 1 / (size * unit)), axes)
+        )
+
+    @property
+    def width(self) -> int:
+        return self.frame.n_features if self.frame.axes is None else self.frame.axes.shape[1]
+
+    def points(self, values: Matrix) -> np.ndarray:
+        """Checked rows as novelty sees them: the inputs, then the length that any axes leave out."""
+        rows = self.space.apply(values)
+        rows = directions(rows, self.angular) if self.angular else rows
+        if self.frame.axes is None:
+            return self.frame.apply(dense(rows))
+        inputs = self.frame.apply(rows)
+        left_out = self.frame.left_out(rows, inputs)
+        return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
+
+    def inputs(self, points: Any) -> Any:
+        """What the network is given for these `points`, an array or a tensor."""
+        return (points if self.frame.axes is None else points[:, :-1]).clip(-self.limit, self.limit)
+
+    def admit(self, points: np.ndarray) -> None:
+        """Widen the limit to leave these points unclipped, but for absurdly far ones."""
+        self.limit = max(self.limit, _MARGIN * float(np.abs(points[typical_rows(points)]).max()))
+
+    def as_module(self) -> nn.Sequential:
+        """The same steps in tensor operations, from raw rows to inputs."""
+        angular = [Directions(self.angular == "correlation")] if self.angular else []
+        return nn.Sequential(Affine(self.space), *angular, Affine(self.frame), Clip(self.limit))
+
+
+def _main_axes(rows: Matrix, mean: np.ndarray) -> np.ndarray:
+    from sklearn.utils.extmath import randomized_svd
+
+    rows = rows if is_sparse(rows) else rows - mean
+    count = min(_MOST_AXES, *rows.shape, max(64, (1 << 25) // rows.shape[1]))  # a model must stay portable
+    return np.ascontiguousarray(randomized_svd(rows, count, n_iter=2, random_state=0)[2].T, np.float64)
+
+
+class Affine(nn.Module):
+    """An `InputSpace` in float64, so that a large offset costs no precision."""
+
+    shift: Tensor | None
+    factor: Tensor | None
+    axes: Tensor | None
+
+    def __init__(self, space: InputSpace) -> None:
+        super().__init__()
+        for name in ("shift", "factor", "axes"):
+            part = getattr(space, name)
+            self.register_buffer(name, None if part is None else torch.tensor(part, device="cpu"))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = rows.double() if self.shift is None else rows.double() - self.shift
+        rows = rows if self.factor is None else rows * self.factor
+        return rows if self.axes is None else rows @ self.axes
+
+
+class Directions(nn.Module):
+    """`directions` in tensor operations."""
+
+    def __init__(self, centred: bool) -> None:
+        super().__init__()
+        self.centred = centred
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = _divided(rows, rows.abs().amax(dim=1, keepdim=True))
+        rows = rows - rows.mean(dim=1, keepdim=True) if self.centred else rows
+        return _divided(rows, (rows * rows).sum(dim=1, keepdim=True).sqrt())
+
+
+def _divided(rows: Tensor, sizes: Tensor) -> Tensor:
+    return rows / (sizes + (sizes == 0).double())
+
+
+class Clip(nn.Module):
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.limit = limit
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.float().clamp(-self.limit, self.limit)
