@@ -8,8 +8,8 @@ from embedkit.affinity.bandwidths import (
     neighbor_count,
 )
 from embedkit.affinity.joint import symmetrize
-from embedkit.affinity.neighbors.index import NeighborIndex, build_index
-from embedkit.affinity.neighbors.scan import Neighbors, segment_neighbors
+from embedkit.affinity.neighbors.indexes import NeighborIndex, build_index
+from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
 
 __all__ = [
     "Affinities",

@@ -14,8 +14,8 @@ from embedkit.affinity.bandwidths import (
     neighbor_count,
 )
 from embedkit.affinity.joint import symmetrize
-from embedkit.affinity.neighbors.index import NeighborIndex, build_index
-from embedkit.affinity.neighbors.scan import Neighbors
+from embedkit.affinity.neighbors.indexes import NeighborIndex, build_index
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation

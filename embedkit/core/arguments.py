@@ -33,6 +33,11 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     return value
 
 
+def check_dof(dof: object) -> float:
+    """The degrees of freedom of the map's kernel, within the range that float32 can follow."""
+    return check_number("dof", dof, low=0.01, high=1000)
+
+
 def check_seed(random_state: Any) -> int:
     """An integer seed. None means 0, so that defaults repeat and no global generator is touched."""
     if random_state is None:

@@ -14,7 +14,7 @@ from embedkit.affinity import (
     neighbor_count,
     symmetrize,
 )
-from embedkit.affinity.neighbors.index import DenseIndex
+from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
 from embedkit.core.arguments import check_number
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.seeds import generator

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.index import build_index
+from embedkit.affinity.neighbors.indexes import build_index
 from embedkit.core.seeds import generator
 from embedkit.data.matrices import sample_rows
 from embedkit.data.preprocessing import InputSpace

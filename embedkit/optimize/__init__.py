@@ -1,8 +1,8 @@
 """One descent loop, its schedules, and starting layouts."""
 
 from embedkit.optimize.descent import DescentResult, EarlyStop, Objective, Slope, descend, step_sizes
-from embedkit.optimize.divergence import Divergence, both_forces
 from embedkit.optimize.layouts import pca_layout, random_layout, spectral_layout
+from embedkit.optimize.objectives.divergence import Divergence, both_forces
 from embedkit.optimize.schedules import Phase, fast_schedule, resolve_schedule
 
 __all__ = [

@@ -14,8 +14,8 @@ from embedkit.core.kernels import primitive
 from embedkit.core.seeds import generator
 from embedkit.forces import Repulsion
 from embedkit.optimize.descent import descend
-from embedkit.optimize.divergence import Divergence
 from embedkit.optimize.layouts import random_layout
+from embedkit.optimize.objectives.divergence import Divergence
 from embedkit.optimize.schedules import COARSE_ROWS, coarse_schedule
 
 _GROUP_SIZE = 16

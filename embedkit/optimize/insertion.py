@@ -31,10 +31,10 @@ from embedkit.core.simd import (
     total,
 )
 from embedkit.core.threads import parallel_for, slices
-from embedkit.forces.pyramid import Pyramid, gather_sources
+from embedkit.forces.centroid_tree import CentroidTree, gather_sources
 from embedkit.forces.student import student_lanes
-from embedkit.optimize.conditional import TINY, ConditionalDivergence, Ties
 from embedkit.optimize.descent import descend
+from embedkit.optimize.objectives.conditional import TINY, ConditionalDivergence, NewRows
 from embedkit.optimize.schedules import Phase
 
 _SCOUTS = LANES
@@ -190,7 +190,7 @@ def _insert_rows(
                     positions[i, axis] = state[0, axis]
 
 
-def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
+def _insert_kernel(points: Tensor, pyramid: CentroidTree, ties: NewRows, dof: float) -> tuple[Tensor, Tensor]:
     (m, k), c, n_blocks = ties.p.shape, points.shape[1], pyramid.source_blocks
     positions, kl = np.empty((m, c), np.float32), np.empty(m, np.float32)
     arrays = map(as_array, (points, pyramid.blocks, pyramid.boxes))
@@ -209,18 +209,20 @@ def _insert_kernel(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> 
 
 
 @primitive(_insert_kernel)
-def insert(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
+def insert(points: Tensor, pyramid: CentroidTree, ties: NewRows, dof: float) -> tuple[Tensor, Tensor]:
     """(m, c) positions among the map's (n, c) `points`, and their KL divergences. Rows never interact."""
     positions, kl = torch.empty_like(ties.anchors), torch.empty_like(ties.stiffness)
     widest = max(_SCOUTS * ties.p.shape[1], _FINALISTS * LANES * pyramid.source_blocks) * (
         points.shape[1] + 2
     )
     for rows in slices(len(kl), chunk_elements(points.device) // widest):
-        positions[rows], kl[rows] = _insert_chunk(points, pyramid, Ties(*(part[rows] for part in ties)), dof)
+        positions[rows], kl[rows] = _insert_chunk(
+            points, pyramid, NewRows(*(part[rows] for part in ties)), dof
+        )
     return positions, kl
 
 
-def _insert_chunk(points: Tensor, pyramid: Pyramid, ties: Ties, dof: float) -> tuple[Tensor, Tensor]:
+def _insert_chunk(points: Tensor, pyramid: CentroidTree, ties: NewRows, dof: float) -> tuple[Tensor, Tensor]:
     def walk(trials: Tensor) -> Tensor:
         leg = [Phase(_STEPS, momentum=_MOMENTUM, max_step=None)]
         return descend(objective, trials.flatten(0, 1), leg, use_gains=False).points.view_as(trials)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import Affinities, Perplexity
-from embedkit.affinity.neighbors.index import DenseIndex
-from embedkit.affinity.neighbors.pairwise import PairwiseIndex
+from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
+from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation

@@ -5,7 +5,7 @@ import torch
 from simulated_gpu import Generator, SimulatedGpu
 
 from embedkit.core import device
-from embedkit.forces import exact, mesh
+from embedkit.forces.repulsion import exact, mesh
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ FRAMES = X[:60] + np.random.default_rng(1).normal(0, 0.2, (4, 60, 8)).astype(np.
 @pytest.fixture
 def small_thresholds(monkeypatch):
     """Sends a thousand rows down the roads that large inputs take."""
-    monkeypatch.setattr("embedkit.affinity.neighbors.cells.EXACT_ROWS", 500)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file.EXACT_ROWS", 500)
     monkeypatch.setattr("embedkit.optimize.schedules._FEW_ROWS", 500)
     monkeypatch.setattr("embedkit.optimize.schedules._THIN_ROWS", 500)
     monkeypatch.setattr("embedkit.optimize.schedules.COARSE_ROWS", 800)

@@ -7,7 +7,7 @@ from sklearn.manifold._t_sne import _joint_probabilities
 from embedkit.core.device import CPU
 from embedkit.core.kernels import tensors_only
 from embedkit.data.time.timeline import timeline_of_frames
-from embedkit.optimize.paths import Anchored, Paths, smooth
+from embedkit.optimize.objectives.springs import Paths, WithAnchors, smooth
 from embedkit.strategies.dynamic.links import Guide, StepStatistics
 from embedkit.strategies.dynamic.problem import DynamicSettings, Problem
 
@@ -85,7 +85,9 @@ def test_anchors_add_their_gradient():
         springs = np.sum(stiffness[:, None] * (y - anchors) ** 2) / 2
         return np.mean(SIZES) / 4 * sum(divergences(problem, y)) + springs
 
-    objective = Anchored(problem.divergence, torch.tensor(anchors).float(), torch.tensor(stiffness).float())
+    objective = WithAnchors(
+        problem.divergence, torch.tensor(anchors).float(), torch.tensor(stiffness).float()
+    )
     gradient = objective.slope(torch.tensor(points).float(), 1.0).gradient
     np.testing.assert_allclose(gradient, finite_differences(cost, points), atol=2e-4)
 

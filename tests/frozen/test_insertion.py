@@ -9,9 +9,9 @@ from scipy.special import softmax, xlogy
 
 from embedkit import TSNE
 from embedkit.core.kernels import tensors_only
-from embedkit.forces.pyramid import Pyramid, spatial_order
-from embedkit.optimize.conditional import ConditionalDivergence, Ties
+from embedkit.forces.centroid_tree import CentroidTree, spatial_order
 from embedkit.optimize.insertion import insert
+from embedkit.optimize.objectives.conditional import ConditionalDivergence, NewRows
 
 
 def dense_p(row, X, perplexity=30):
@@ -68,7 +68,11 @@ def random_problem(n, c, k, m=40):
     p = torch.tensor(rng.dirichlet(np.ones(k), size=m)).float()
     anchors = points[neighbors[:, 0]] + 2
     stiffness = torch.tensor(rng.choice([0, 0, 0.1, 10], size=m)).float()
-    return points, Pyramid.build(points[spatial_order(points)]), Ties(neighbors, p, anchors, stiffness)
+    return (
+        points,
+        CentroidTree.build(points[spatial_order(points)]),
+        NewRows(neighbors, p, anchors, stiffness),
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +105,7 @@ def test_pyramid_keeps_all_mass_and_the_kernel_sum(n, c):
     points[0] += 1e6
     assert sorted(spatial_order(points).tolist()) == list(range(n))
     here = points[:100] + 0.5
-    centres, masses, blurs = Pyramid.build(points[spatial_order(points)]).sources(here)
+    centres, masses, blurs = CentroidTree.build(points[spatial_order(points)]).sources(here)
     assert (masses.sum(dim=1) == n).all()
     sums = (masses / (1 + (here[:, None] - centres).square().sum(dim=2) + blurs)).sum(dim=1)
     np.testing.assert_allclose(

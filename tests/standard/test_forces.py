@@ -9,7 +9,7 @@ from embedkit import Affinities
 from embedkit.core.graph import Graph
 from embedkit.core.kernels import tensors_only
 from embedkit.forces import Mesh, Repulsion, attraction, edge_cost, exact_repulsion, tree_repulsion
-from embedkit.forces.mesh import GridShape
+from embedkit.forces.repulsion.mesh import GridShape
 from embedkit.optimize import Divergence
 from embedkit.optimize.descent import advance
 

@@ -8,8 +8,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 
 from embedkit.affinity import build_index
-from embedkit.affinity.neighbors import nn_descent, pairwise
-from embedkit.affinity.neighbors.cells import EXACT_ROWS
+from embedkit.affinity.neighbors import nn_descent
+from embedkit.affinity.neighbors.indexes import pairwise
+from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import computing
 from embedkit.core.kernels import tensors_only
 
@@ -105,9 +106,9 @@ def test_approximate_search_reaches_its_recall(shape, k):
 
 
 def test_centres_are_searched_approximately_too(monkeypatch):
-    monkeypatch.setattr("embedkit.affinity.neighbors.cells.EXACT_ROWS", 100)
-    monkeypatch.setattr("embedkit.affinity.neighbors.cells._CELL_SIZE", 12)
-    monkeypatch.setattr("embedkit.affinity.neighbors.cells._PROBE_ELEMENTS", 9000)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file.EXACT_ROWS", 100)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._CELL_SIZE", 12)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._PROBE_ELEMENTS", 9000)
     X = np.random.default_rng(0).normal(size=(5000, 4))
     index = build_index(X)
     assert index.search.centres.centres is not None

@@ -184,7 +184,7 @@ def test_works_where_no_folder_is_writable(tmp_path):
         numba.core.caching._CacheLocator.ensure_cache_path = refuse
         import numpy as np
         from embedkit import TSNE
-        from embedkit.forces.exact import _repel_rows
+        from embedkit.forces.repulsion.exact import _repel_rows
         Y = TSNE(perplexity=5).fit_transform(np.random.default_rng(0).normal(size=(30, 3)))
         print(np.isfinite(Y).all(), _repel_rows.stats.cache_path)
     """

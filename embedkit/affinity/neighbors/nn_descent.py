@@ -9,14 +9,14 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
 from embedkit.affinity.neighbors.recall import RECALL_SAMPLE, recall_is_enough
-from embedkit.affinity.neighbors.scan import Neighbors
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import centred, robust_frame, sample_rows, unit_for
 from embedkit.data.types import Matrix, is_sparse
 
 if TYPE_CHECKING:
-    from embedkit.affinity.neighbors.pairwise import PairwiseIndex
+    from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 
 # The metrics that pynndescent defines as scikit-learn does, with their power of the data's scale.
 _DEGREES = {

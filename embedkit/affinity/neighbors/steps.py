@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from embedkit.affinity.neighbors.pairwise import distances_between
+from embedkit.affinity.neighbors.indexes.pairwise import distances_between
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import ANGULAR, dense, directions
 from embedkit.data.types import Matrix, Metric

@@ -13,8 +13,8 @@ from embedkit.affinity import (
     neighbor_count,
     symmetrize,
 )
-from embedkit.affinity.neighbors.cells import EXACT_ROWS
-from embedkit.affinity.neighbors.index import DenseIndex
+from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
+from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
 from embedkit.data.types import Matrix, Metric

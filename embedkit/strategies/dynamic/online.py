@@ -16,7 +16,7 @@ from embedkit.data.time.times import Times, elapsed, later_by
 from embedkit.data.types import Matrix
 from embedkit.novelty.calibration import NoveltyScale
 from embedkit.optimize import Phase, descend, random_layout
-from embedkit.optimize.paths import Anchored
+from embedkit.optimize.objectives.springs import WithAnchors
 from embedkit.strategies.dynamic.frames import (
     STRAGGLERS,
     FrameDivergence,
@@ -177,7 +177,7 @@ class OnlineState:
             features, sizes, settings.perplexity, settings.metric, settings.metric_params, device
         )
         springs = (torch.as_tensor(values, device=device) for values in (anchors, stiffness))
-        objective = Anchored(FrameDivergence(graph, sizes, self.mean_size), *springs)
+        objective = WithAnchors(FrameDivergence(graph, sizes, self.mean_size), *springs)
         result = descend(objective, torch.as_tensor(start, device=device), _SCHEDULE, callback=callback)
         points = result.points.cpu().numpy()
 

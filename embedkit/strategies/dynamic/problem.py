@@ -20,7 +20,7 @@ from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
 from embedkit.optimize.coarse import arranged
 from embedkit.optimize.layouts import require_room
-from embedkit.optimize.paths import Paths, Tethered
+from embedkit.optimize.objectives.springs import Paths, WithPathSprings
 from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
 from embedkit.strategies.dynamic.links import Guide, StepStatistics
@@ -92,22 +92,22 @@ class Problem:
         objective = self.objective(stability, self.settings.weights, guide)
         return self._descend(objective, callback, rows)._replace(guide=guide)
 
-    def objective(self, stability: float, weights: str, guide: Guide | None = None) -> Tethered:
+    def objective(self, stability: float, weights: str, guide: Guide | None = None) -> WithPathSprings:
         along, previous = self.timeline.path_order, self.timeline.previous
         stiffness = self.statistics.stiffness(stability, weights, self.steps, self.gaps)[along]
         starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
         paths = Paths(self.rank[self._tensor(along)], self._tensor(stiffness), starts)
         if guide is None:
-            return Tethered(self.divergence, paths)
+            return WithPathSprings(self.divergence, paths)
         walked = guide.wanted(self.features, self.features[previous], self.steps, self.statistics)[
             along
         ].cumsum(0)
         offsets = np.empty(walked.shape, np.float32)
         offsets[along] = walked - np.repeat(walked[starts[:-1]], np.diff(starts), axis=0)
-        return Tethered(self.divergence, paths, self._tensor(offsets)[self.order])
+        return WithPathSprings(self.divergence, paths, self._tensor(offsets)[self.order])
 
     def _descend(
-        self, objective: Tethered, callback: Callback | None = None, rows: Any = slice(None)
+        self, objective: WithPathSprings, callback: Callback | None = None, rows: Any = slice(None)
     ) -> Solution:
         def centred(points: Tensor) -> Tensor:
             return (points - points.mean(dim=0))[self.rank]

@@ -15,7 +15,7 @@ from embedkit.data.labels import on_host
 from embedkit.data.matrices import dense
 from embedkit.data.types import MatrixLike
 from embedkit.data.validation import as_matrix
-from embedkit.forces.pyramid import Pyramid
+from embedkit.forces.centroid_tree import CentroidTree
 from embedkit.forces.student import student
 
 _FARTHEST = 1e12  # kernel widths; float32 still holds the products of such distances
@@ -91,7 +91,7 @@ class MapSample:
         """The scale at which the map has its lowest t-SNE cost: about 1 for a converged t-SNE map."""
         chosen = slice(None, None, -(-len(self.rows) // _SCALE_ROWS))
         here, p, near = self.points[self.rows[chosen]], self.p[chosen].double(), self.gaps[chosen].square()
-        centres, masses, blurs = Pyramid.build(self.points[order]).sources(here)
+        centres, masses, blurs = CentroidTree.build(self.points[order]).sources(here)
         far = ((here[:, None] - centres).square().sum(dim=2) + blurs).double()
         itself = far.masked_fill(masses != 1, torch.inf).argmin(dim=1, keepdim=True)
         masses.scatter_(1, itself, 0)

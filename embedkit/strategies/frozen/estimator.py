@@ -8,7 +8,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
-from embedkit.affinity.neighbors.pairwise import PairwiseIndex
+from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting

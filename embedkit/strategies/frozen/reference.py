@@ -11,13 +11,13 @@ from torch import Tensor
 
 from embedkit.affinity import (
     NeighborIndex,
+    Neighbors,
     Perplexity,
     check_perplexity,
     conditional_probabilities,
     neighbor_count,
 )
-from embedkit.affinity.neighbors.pairwise import PairwiseIndex
-from embedkit.affinity.neighbors.scan import Neighbors
+from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_number
 from embedkit.core.device import chunk_elements, require_memory
 from embedkit.core.modelfile.codec import storable
@@ -27,10 +27,10 @@ from embedkit.core.tensors import column_medians
 from embedkit.core.threads import slices
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, is_sparse
-from embedkit.forces.pyramid import Pyramid, spatial_order
+from embedkit.forces.centroid_tree import CentroidTree, spatial_order
 from embedkit.novelty.calibration import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
-from embedkit.optimize.conditional import Ties
 from embedkit.optimize.insertion import insert
+from embedkit.optimize.objectives.conditional import NewRows
 from embedkit.strategies.frozen.adoption import MapSample, in_units
 from embedkit.strategies.frozen.placement import Placement
 
@@ -44,7 +44,7 @@ class _Frame(NamedTuple):
 
     origin: Tensor
     points: Tensor
-    pyramid: Pyramid
+    pyramid: CentroidTree
 
 
 @storable("reference_map")
@@ -148,7 +148,7 @@ class ReferenceMap:
         points = in_units(self.embedding, origin, self.kernel_scale)
         if self.order is None:
             self.order = spatial_order(points)
-        return _Frame(origin, points, Pyramid.build(points[self.order]))
+        return _Frame(origin, points, CentroidTree.build(points[self.order]))
 
     def place(
         self, features: Matrix, anchors: Tensor | None = None, anchor_weights: Tensor | None = None
@@ -214,7 +214,7 @@ class ReferenceMap:
             anchors = anchors.where(free[:, None], in_units(springs[0], origin, self.kernel_scale))
             stiffness = stiffness.where(free, (springs[1] * self.kernel_scale**2).float())
             is_copy &= free
-        ties = Ties(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
+        ties = NewRows(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
         positions, kl = insert(points, pyramid, ties, self.dof)
 
         positions = origin.add(positions, alpha=self.kernel_scale).to(self.embedding.dtype)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity.neighbors.copies import with_few_copies
+from embedkit.affinity.neighbors.kernels.scan import Cells, Neighbors, scan
 from embedkit.affinity.neighbors.recall import RECALL, RECALL_SAMPLE, recall_is_enough
-from embedkit.affinity.neighbors.scan import Cells, Neighbors, scan
 from embedkit.core.graph import inverse_permutation, starts_from
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import slices

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.quantized import QuantizedPoints, quantizing_pays
-from embedkit.affinity.neighbors.tiles import PackedPoints
+from embedkit.affinity.neighbors.kernels.quantized import QuantizedPoints, quantizing_pays
+from embedkit.affinity.neighbors.kernels.tiles import PackedPoints
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, primitive
 from embedkit.core.modelfile.codec import storable

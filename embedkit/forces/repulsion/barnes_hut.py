@@ -20,7 +20,7 @@ from embedkit.core.simd import (
     total,
 )
 from embedkit.core.threads import parallel_for
-from embedkit.forces.mesh import bounding_box
+from embedkit.forces.repulsion.mesh import bounding_box
 from embedkit.forces.student import Forces, student, student_lanes
 
 _LEAF = 8  # points in a node that is not split

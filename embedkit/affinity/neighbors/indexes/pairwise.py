@@ -9,10 +9,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
+from embedkit.affinity.neighbors.kernels.selection import nearest_in_block
+from embedkit.affinity.neighbors.kernels.sparse import SPARSE_METRICS, SparseRows
 from embedkit.affinity.neighbors.nn_descent import graph_neighbors
-from embedkit.affinity.neighbors.scan import Neighbors
-from embedkit.affinity.neighbors.selection import nearest_in_block
-from embedkit.affinity.neighbors.sparse import SPARSE_METRICS, SparseRows
 from embedkit.core.arguments import check_choice
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import parallel_map, slices

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.forces.splines import sample, spread
+from embedkit.forces.repulsion.splines import sample, spread
 from embedkit.forces.student import Forces
 
 _REACH = 3  # the near part's radius, in coarse spacings

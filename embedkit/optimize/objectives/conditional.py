@@ -12,7 +12,7 @@ from embedkit.optimize.descent import Slope
 TINY = 1e-30
 
 
-class Ties(NamedTuple):
+class NewRows(NamedTuple):
     """What pulls on m new rows."""
 
     neighbors: Tensor  # (m, k) int32 rows of the map, nearest first; a missing one is -1 and has p = 0
@@ -26,9 +26,9 @@ class ConditionalDivergence:
     """The cost of m rows, each at the same number of trial positions. Without `sources`, only attraction."""
 
     near: Tensor  # (m, k, c) positions of the neighbours
-    ties: Ties
+    ties: NewRows
     dof: float
-    sources: tuple[Tensor, Tensor, Tensor] | None = None  # `Pyramid.sources` of every trial
+    sources: tuple[Tensor, Tensor, Tensor] | None = None  # `CentroidTree.sources` of every trial
 
     def slope(self, points: Tensor, exaggeration: float = 1.0) -> Slope:
         """Half the gradient. A step by the inverse curvature lands on the weighted mean of the pulls."""

@@ -9,10 +9,10 @@ from torch import Tensor
 from embedkit.core.arguments import check_choice
 from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.kernels import uses_kernels
-from embedkit.forces.exact import exact_repulsion
-from embedkit.forces.mesh import GridShape, Mesh, as_plane, bounding_box
+from embedkit.forces.repulsion.barnes_hut import tree_repulsion
+from embedkit.forces.repulsion.exact import exact_repulsion
+from embedkit.forces.repulsion.mesh import GridShape, Mesh, as_plane, bounding_box
 from embedkit.forces.student import Forces
-from embedkit.forces.tree import tree_repulsion
 
 METHODS = ("auto", "exact", "barnes_hut", "fft")
 DIVERGED = "The map has diverged. Lower the learning_rate, or leave it at 'auto'."

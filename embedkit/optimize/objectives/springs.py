@@ -22,7 +22,7 @@ class Paths:
 
 
 @dataclass
-class Tethered:
+class WithPathSprings:
     """`objective` plus ½ Σ stiffness · |step - wanted step|² along the paths.
 
     The slope is the whole gradient solved against the whole curvature: the objective's diagonal plus the
@@ -45,7 +45,7 @@ class Tethered:
 
 
 @dataclass
-class Anchored:
+class WithAnchors:
     """`objective` plus ½ Σ stiffness · |y - anchor|²: the same springs, with their earlier ends fixed."""
 
     objective: Objective

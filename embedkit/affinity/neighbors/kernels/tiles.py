@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from embedkit.affinity.neighbors.selection import LARGEST, finish_row, keep_smallest, unpack
+from embedkit.affinity.neighbors.kernels.selection import LARGEST, finish_row, keep_smallest, unpack
 from embedkit.core.kernels import inlined, kernel
 from embedkit.core.simd import (
     LANES,

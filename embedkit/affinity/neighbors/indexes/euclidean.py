@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.cells import CellSearch
-from embedkit.affinity.neighbors.pairwise import PairwiseIndex
-from embedkit.affinity.neighbors.scan import Neighbors, segment_neighbors
+from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
+from embedkit.affinity.neighbors.inverted_file import CellSearch
+from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
 from embedkit.core.device import CPU
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import parallel_map, slices

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from embedkit.affinity.neighbors.selection import key_of, unpack
-from embedkit.affinity.neighbors.tiles import PackedPoints
+from embedkit.affinity.neighbors.kernels.selection import key_of, unpack
+from embedkit.affinity.neighbors.kernels.tiles import PackedPoints
 from embedkit.core.kernels import inlined, kernel
 from embedkit.core.simd import LANES, keep_first, load, splat, total
 from embedkit.core.threads import parallel_for, slices

@@ -1,0 +1,5 @@
+"""The neighbour indexes."""
+
+from embedkit.affinity.neighbors.indexes.euclidean import NeighborIndex, build_index
+
+__all__ = ["NeighborIndex", "build_index"]
