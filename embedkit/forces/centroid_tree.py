@@ -37,7 +37,7 @@ def spatial_order(points: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Pyramid:
+class CentroidTree:
     """`blocks[b]` holds eight sibling groups as rows: c coordinates, the mass, the mean squared radius.
 
     Level l is `blocks[starts[l]:starts[l + 1]]`, coarsest first. Its i-th group opens into the next
@@ -49,7 +49,7 @@ class Pyramid:
     starts: tuple[int, ...]
 
     @classmethod
-    def build(cls, points: Tensor) -> "Pyramid":
+    def build(cls, points: Tensor) -> "CentroidTree":
         """From (n, c) points in `spatial_order`."""
         n, c = points.shape
         depth = 0
@@ -111,7 +111,7 @@ class Pyramid:
 def gather_sources(
     blocks: Any, boxes: Any, starts: Any, position: Any, axes: Any, sources: Any, chosen: Any, merits: Any
 ) -> None:
-    """`Pyramid.sources` for one position, inside a kernel: fills `sources`, laid out like `blocks`.
+    """`CentroidTree.sources` for one position, inside a kernel: fills `sources`, laid out like `blocks`.
 
     `chosen` (one entry per source block) and `merits` (one row more) are scratch space.
     """

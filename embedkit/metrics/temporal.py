@@ -52,7 +52,7 @@ def preservation(
         scored = rng.permutation(n)[:limit]
         counts = np.maximum(1, n * _PERCENTAGES // 100)
         true = _nearest(inputs.values[rows], scored, counts[-1], metric, metric_params)
-        # NewRows go to the lower row; in one order on both sides, they would count as agreement.
+        # Ties go to the lower row; in one order on both sides, they would count as agreement.
         shuffle = rng.permutation(n)
         shown = shuffle[_nearest(points[rows[shuffle]], np.argsort(shuffle)[scored], counts[-1])]
         places = np.arange(counts[-1])

@@ -11,7 +11,7 @@ _CROWDED = 1024
 
 
 def with_few_copies(cells: Cells, most: int) -> Cells:
-    """The cells with only the first `most` copies of a point. NewRows go to the lower row anyway."""
+    """The cells with only the first `most` copies of a point. Ties go to the lower row anyway."""
     sizes, device = cells.starts.diff(), cells.points.device
     if int(sizes.max()) <= max(_CROWDED, most):
         return cells
