@@ -324,14 +324,14 @@ def test_ctrl_c_leaves_no_partial_file(models, tmp_path):
     assert os.listdir(tmp_path) == ["rows.csv"]
 
 
-@pytest.mark.parametrize("has_extra", [True, False])
-def test_demo_shows_four_maps(cli, monkeypatch, has_extra):
-    if not has_extra:
-        monkeypatch.setitem(sys.modules, "plotly", None)
-        assert "pip install" in cli("fit data.csv --plot map.html", status=1).err
-    printed = cli("demo")
-    assert "embedkit-demo.html" in printed.out
-    assert ("pip install" in printed.err) != has_extra
+def test_without_the_extra_plot_a_page_says_how_to_install_it(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    for command in ("fit data.csv --plot map.html", "demo"):
+        assert 'pip install ".[plot]"' in cli(command, status=1).err
+
+
+def test_demo_shows_four_maps(cli):
+    assert "embedkit-demo.html" in cli("demo").out
     page = Path("embedkit-demo.html").read_text()
     assert all(f"{kind}: embedkit" in page for kind in ("Standard", "Frozen", "Parametric", "Dynamic"))
 

@@ -1,9 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from embedkit.cli.console import is_watched, say
+
+if TYPE_CHECKING:
+    from embedkit.plot import View
 
 
 def demo(
@@ -16,7 +19,6 @@ def demo(
 ) -> None:
     """Show the four kinds of map on one page, from data that is already installed."""
     from embedkit import plot
-    from embedkit.cli.sketch import save_sketch
     from embedkit.io.samples import FILES, write_samples
     from embedkit.io.targets import check_targets
 
@@ -28,23 +30,13 @@ def demo(
         print(f"Wrote {', '.join(FILES)} in {samples.resolve()}")
         return
     check_targets([output], [])
-    is_plain = False
-    try:
-        plot.check_target(output)
-    except ImportError as error:
-        if not (is_plain := output.suffix.lower() == ".html"):
-            raise
-        say(f"The page will be plain, without zoom or play. {error}")
+    plot.check_target(output)
     say("Making four maps. The first run takes longer, as it compiles a few kernels.")
-    title = "embedkit: four kinds of t-SNE"
-    if is_plain:
-        save_sketch(output, _views(), title)
-    else:
-        plot.save(output, *_views(), title=title, columns=2)
+    plot.save(output, *_views(), title="embedkit: four kinds of t-SNE", columns=2)
     print(f"Wrote {output.resolve()}")
 
 
-def _views() -> list[Any]:
+def _views() -> list["View"]:
     from embedkit import TSNE, DynamicTSNE, ParametricTSNE
     from embedkit.io.samples import digits, motors
     from embedkit.plot import View

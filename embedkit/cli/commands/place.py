@@ -39,15 +39,5 @@ def place(
     say(placer.summary())
     if plot:
         embedding, novelty, colours = map(np.concatenate, zip(*drawn, strict=True))
-        reference = placer.model.embedding_
-        outputs.draw(
-            [
-                View(
-                    embedding,
-                    colours if colour else None,
-                    color_name=colour,
-                    reference=reference,
-                    novelty=novelty,
-                )
-            ]
-        )
+        color, reference = colours if colour else None, placer.model.embedding_
+        outputs.draw([View(embedding, color, color_name=colour, reference=reference, novelty=novelty)])

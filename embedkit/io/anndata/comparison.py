@@ -1,8 +1,10 @@
 """Which values of a query and a reference AnnData to compare, following how the reference was mapped."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,10 +14,14 @@ from embedkit.data.validation import as_matrix
 from embedkit.io.anndata.conversion import Conversion
 from embedkit.io.anndata.expression import Expression, in_memory
 
+if TYPE_CHECKING:
+    from anndata import AnnData
+
 COMPONENTS = 50  # scanpy's own number of principal components
 CARRIED_SETTINGS = ("metric", "scale", "pca")
 
 _BLOCK_ELEMENTS = 1 << 23
+_Entry = TypeVar("_Entry")
 
 
 @dataclass
@@ -31,8 +37,9 @@ class Comparison:
 
 
 def compare(
-    query: Any,
-    reference: Any,
+    query: AnnData,
+    reference: AnnData,
+    *,
     basis: str,
     layer: str | None,
     query_layer: str | None,
@@ -87,7 +94,9 @@ def compare(
     )
 
 
-def _match_genes(query: Any, reference: Any, used: np.ndarray, min_overlap: float) -> tuple[np.ndarray, ...]:
+def _match_genes(
+    query: AnnData, reference: AnnData, used: np.ndarray, min_overlap: float
+) -> tuple[np.ndarray, ...]:
     """The positions of the shared genes in the query and in the reference."""
     wanted, offered = reference.var_names[used], query.var_names
     found = wanted.isin(offered)
@@ -108,14 +117,14 @@ def _match_genes(query: Any, reference: Any, used: np.ndarray, min_overlap: floa
     return candidates[offered[candidates].get_indexer(shared)], np.flatnonzero(used)[found]
 
 
-def _recorded(reference: Any, basis: str) -> dict[str, Any]:
+def _recorded(reference: AnnData, basis: str) -> dict[str, Any]:
     """What `embed` or scanpy noted about a map. UMAP's input is noted with the neighbour graph."""
     key = basis if basis in reference.uns else {"X_tsne": "tsne", "X_umap": "neighbors"}.get(basis)
     return dict(reference.uns.get(key, {}).get("params", {}))
 
 
-def values_of(adata: Any, layer: str | None, use_rep: str | None = None) -> Any:
-    if use_rep not in (None, "X"):
+def values_of(adata: AnnData, layer: str | None, use_rep: str | None = None) -> Matrix:
+    if use_rep is not None and use_rep != "X":
         if layer is not None:
             raise ValueError("Pass layer or use_rep, not both.")
         name, values = f"obsm[{use_rep!r}]", lookup(adata.obsm, use_rep, "obsm")
@@ -128,17 +137,17 @@ def values_of(adata: Any, layer: str | None, use_rep: str | None = None) -> Any:
     return as_matrix(in_memory(values), name=name)
 
 
-def lookup(mapping: Any, key: Any, place: str) -> Any:
+def lookup(mapping: Mapping[str, _Entry], key: str, place: str) -> _Entry:
     if key not in mapping:
         raise ValueError(f"There is no {key!r} in {place}, which has {list(mapping.keys())[:30]}.")
     return mapping[key]
 
 
-def variable_genes(adata: Any, use_highly_variable: bool) -> np.ndarray:
+def variable_genes(adata: AnnData, use_highly_variable: bool) -> np.ndarray:
     if use_highly_variable and "highly_variable" in adata.var:
         return np.asarray(adata.var["highly_variable"], dtype=bool)
     return np.ones(adata.n_vars, bool)
 
 
-def take_columns(values: Any, positions: np.ndarray) -> Any:
+def take_columns(values: Matrix, positions: np.ndarray) -> Matrix:
     return values if len(positions) == values.shape[1] else values[:, positions]

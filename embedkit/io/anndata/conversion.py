@@ -1,17 +1,16 @@
 """Bring a query's expression values to the state that scanpy's preprocessing left a reference in."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from embedkit.data.matrices import dense
+from embedkit.data.types import Matrix
 from embedkit.io.anndata.expression import Expression, is_whole
 
-_FEW_GENES = 50
 _BLOCK_CELLS = 500
-_ESCAPE = "Process both alike and pass preprocess=False, or choose other values with layer= and query_layer=."
-_WORDS = {
+_REMEDY = "Process both alike and pass preprocess=False, or choose other values with layer= and query_layer=."
+_STATE_NAMES = {
     "counts": "raw counts",
     "linear": "normalised counts",
     "logarithms": "logarithms",
@@ -29,23 +28,21 @@ class Conversion:
     reference_genes: np.ndarray
     steps: list[str] = field(default_factory=list)
     _factors: np.ndarray | None = None  # per cell, applied before any logarithm
-    _ceiling: float = np.inf
+    _clip: float = np.inf
 
     def plan(self) -> None:
         query, reference = self.query, self.reference
         if query.is_scaled:
             self.steps.append("undo the query's own scaling")
-        if reference.state == "signed" and query.state != "signed" and _looks_like_expression(query):
+        if reference.state == "signed" and query.state != "signed" and query.is_gene_expression:
             raise ValueError(
                 "The reference's values were centred or regressed in a way that it does not record, and the "
-                f"query's were not. Use reference.raw.to_adata() if it has one. {_ESCAPE}"
+                f"query's were not. Use reference.raw.to_adata() if it has one. {_REMEDY}"
             )
-        if query.state != reference.state and _looks_like_expression(reference):
-            if query.state == "signed" or reference.state == "counts" or not _was_normalised(reference):
-                raise ValueError(
-                    f"The query holds {_WORDS[query.state]}, the reference {_WORDS[reference.state]}. "
-                    + _ESCAPE
-                )
+        if query.state != reference.state and reference.is_gene_expression:
+            if query.state == "signed" or reference.state == "counts" or not reference.was_normalised:
+                own, wanted = _STATE_NAMES[query.state], _STATE_NAMES[reference.state]
+                raise ValueError(f"The query holds {own}, the reference {wanted}. {_REMEDY}")
             self._plan_normalising()
         elif query.state == reference.state:
             self._plan_matching_totals()
@@ -54,16 +51,14 @@ class Conversion:
         if reference.is_scaled:
             self.steps.append("scale with the reference's means and deviations")
             extreme = float(max(reference.values.max(), -reference.values.min()))
-            if abs(extreme - round(extreme, 1)) < 1e-6:  # a round extreme is somebody's max_value
-                self._ceiling = extreme
+            if abs(extreme - round(extreme, 1)) < 1e-6:  # a round extreme comes from scale(max_value=...)
+                self._clip = extreme
                 self.steps.append(f"clip at {extreme:g}")
 
     def _plan_normalising(self) -> None:
         query, reference = self.query, self.reference
-        linear, genes = reference.normalised or (
-            reference.unlogged(reference.sample),
-            reference.adata.var_names,
-        )
+        as_stored = reference.unlogged(reference.sample), reference.adata.var_names
+        linear, genes = reference.normalised or as_stored
         if reference.normalised is None and is_whole(linear):
             self._factors = np.ones(query.adata.n_obs)  # logarithms of plain counts
             return
@@ -101,7 +96,7 @@ class Conversion:
             [query.unlogged(dense(query.values[rows]) * query.std + query.mean) @ genes for rows in blocks]
         )
 
-    def apply(self, rows: slice) -> Any:
+    def apply(self, rows: slice) -> Matrix:
         query, reference = self.query, self.reference
         block = query.values[rows][:, self.query_genes]
         if not self.steps:
@@ -112,16 +107,4 @@ class Conversion:
             if reference.state == "logarithms":
                 block = np.log1p(block) / np.log(reference.log_base)
         block = (block - reference.mean[self.reference_genes]) / reference.std[self.reference_genes]
-        return np.clip(block, -self._ceiling, self._ceiling).astype(np.float32)
-
-
-def _was_normalised(side: Expression) -> bool:
-    return "log1p" in side.adata.uns or side.normalised is not None
-
-
-def _looks_like_expression(side: Expression) -> bool:
-    """AnnData also holds other measurements, whose values must be left alone."""
-    is_sparse = side.state == "counts" or np.mean(np.abs(side.sample) < 1e-3) > 0.2
-    return side.state != "signed" and (
-        _was_normalised(side) or (is_sparse and side.adata.n_vars > _FEW_GENES)
-    )
+        return np.clip(block, -self._clip, self._clip).astype(np.float32)

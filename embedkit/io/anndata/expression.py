@@ -5,21 +5,35 @@ without saying which layer they touched or the total that cells were normalised 
 a sample of the values.
 """
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from embedkit.data.matrices import dense, sample_rows
-from embedkit.data.types import is_sparse
+from embedkit.data.types import Matrix, MatrixLike, is_sparse
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
 
 _SAMPLE_CELLS = 500
+_FEW_GENES = 50
 _LARGEST_LOG = 30  # no logarithm of an expression value is larger, even to base 2
 
 
-def in_memory(values: Any) -> Any:
+class NormalisedSample(NamedTuple):
+    """Sampled cells that sum to one common total, and their genes."""
+
+    values: np.ndarray
+    genes: pd.Index
+
+
+def in_memory(values: MatrixLike) -> Matrix:
     """A backed, lazy or ordinary element of an AnnData as an array or a CSR matrix."""
     for load in ("to_memory", "compute"):
         if hasattr(values, load):
@@ -30,7 +44,7 @@ def in_memory(values: Any) -> Any:
 class Expression:
     """One matrix of an AnnData, and what has been done to it."""
 
-    def __init__(self, adata: Any, values: Any) -> None:
+    def __init__(self, adata: AnnData, values: Matrix) -> None:
         self.adata, self.values = adata, values
         self.sample = _sample(values)
         self.mean, self.std = np.zeros(adata.n_vars), np.ones(adata.n_vars)
@@ -53,9 +67,9 @@ class Expression:
         )
 
     @cached_property
-    def state(self) -> str:
-        """What the values are, apart from scaling: "counts", "linear", "logarithms" or "signed"."""
-        # Undoing a clipped scaling can only raise the lowest values, so this is more than rounding.
+    def state(self) -> Literal["counts", "linear", "logarithms", "signed"]:
+        """What the values are, apart from scaling."""
+        # Clipping only raises the lowest values, so what is negative after unscaling was negative before.
         if self.sample.min() < -1e-3:
             return "signed"
         if is_whole(self.sample):
@@ -71,23 +85,35 @@ class Expression:
             return float(self.adata.uns.get("log1p", {}).get("base") or math.e)
         return next((base for base in (math.e, 2.0, 10.0) if _has_one_total(base**self.sample - 1)), math.e)
 
+    @property
+    def was_normalised(self) -> bool:
+        return "log1p" in self.adata.uns or self.normalised is not None
+
+    @property
+    def is_gene_expression(self) -> bool:
+        """AnnData also holds other measurements, whose values must be left alone."""
+        many_zeros = self.state == "counts" or np.mean(np.abs(self.sample) < 1e-3) > 0.2
+        return self.state != "signed" and (
+            self.was_normalised or (many_zeros and self.adata.n_vars > _FEW_GENES)
+        )
+
     def unlogged(self, values: np.ndarray) -> np.ndarray:
         return np.expm1(values * np.log(self.log_base)) if self.state == "logarithms" else values
 
     @cached_property
-    def normalised(self) -> tuple[np.ndarray, Any] | None:
-        """Sampled cells with one common total, and their genes. `raw` has them when genes were dropped."""
+    def normalised(self) -> NormalisedSample | None:
+        """None if the cells have no common total. Where genes were dropped, `raw` may still show it."""
         if _has_one_total(linear := self.unlogged(self.sample)):
-            return linear, self.adata.var_names
+            return NormalisedSample(linear, self.adata.var_names)
         raw = self.adata.raw
         if self.state == "logarithms" and raw is not None:
             sample = _sample(raw.X)
             if sample.max() <= _LARGEST_LOG and _has_one_total(linear := self.unlogged(sample)):
-                return linear, raw.var_names
+                return NormalisedSample(linear, raw.var_names)
         return None
 
 
-def _sample(values: Any) -> np.ndarray:
+def _sample(values: MatrixLike) -> np.ndarray:
     return dense(in_memory(values[sample_rows(values.shape[0], _SAMPLE_CELLS)])).astype(np.float64)
 
 

@@ -1,8 +1,10 @@
 """Maps of AnnData objects, stored where scanpy looks for them, and queries placed on a reference."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,13 +20,31 @@ from embedkit.io.anndata.comparison import (
     values_of,
     variable_genes,
 )
-from embedkit.strategies.frozen import FrozenMap
+from embedkit.strategies.frozen import FrozenMap, Placement
 from embedkit.strategies.standard import TSNE
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+
+    from embedkit.strategies.base import MapEstimator
 
 
 @dataclass(frozen=True)
 class QueryReport:
-    """What `map_query` did. For a representation in `obsm`, the genes are its columns."""
+    """What `map_query` did.
+
+    Attributes
+    ----------
+    n_cells, n_novel : int
+        The cells placed, and those of them with a novelty above 0.99.
+    shared_genes, missing_genes : tuple of str
+        The genes behind the map that the query has, and lacks. For an entry of `obsm`, its columns.
+    steps : tuple of str
+        The preprocessing that the query was given.
+    columns : tuple of str
+        The columns written to `query.obs`.
+    """
 
     n_cells: int
     n_novel: int
@@ -49,19 +69,46 @@ class QueryReport:
 
 
 def embed(
-    adata: Any,
-    model: Any = None,
+    adata: AnnData,
+    model: MapEstimator | None = None,
     *,
     layer: str | None = None,
     use_rep: str | None = None,
     use_highly_variable: bool = True,
     key_added: str = "X_tsne",
     **settings: Any,
-) -> Any:
-    """Map `X`, a `layer` or `obsm[use_rep]`, write `obsm[key_added]`, and return the fitted estimator.
+) -> MapEstimator:
+    """Map the cells of an AnnData, and store the map where scanpy looks for it.
 
-    As in scanpy, only genes marked `var["highly_variable"]` are used, and more than 50 are first reduced
-    to 50 principal components. `settings` go to `TSNE`, or to `model` if another estimator is given.
+    Parameters
+    ----------
+    adata : AnnData
+        Gains the map in `obsm[key_added]`, and a note of how it was made in `uns`.
+    model : estimator, default=None
+        The estimator to fit. By default a `TSNE` that reduces more than 50 genes to 50 principal components.
+    layer : str, default=None
+        Map this layer instead of `X`.
+    use_rep : str, default=None
+        Map this entry of `obsm` as it is; or "X".
+    use_highly_variable : bool, default=True
+        Use only the genes marked in `var["highly_variable"]`, if there is such a column.
+    key_added : str, default="X_tsne"
+        The key of `obsm` to write.
+    **settings
+        Arguments of the estimator.
+
+    Returns
+    -------
+    estimator
+        The fitted `model`.
+
+    Examples
+    --------
+    >>> import anndata, numpy as np
+    >>> cells = anndata.AnnData(np.random.default_rng(0).normal(size=(100, 5)))
+    >>> model = embed(cells, perplexity=10)
+    >>> cells.obsm["X_tsne"].shape
+    (100, 2)
     """
     values = values_of(adata, layer, use_rep)
     from_genes = use_rep in (None, "X")
@@ -80,8 +127,8 @@ def embed(
 
 
 def map_query(
-    query: Any,
-    reference: Any,
+    query: AnnData,
+    reference: AnnData,
     *,
     labels: str | Sequence[str] = (),
     basis: str = "X_tsne",
@@ -100,13 +147,38 @@ def map_query(
 
     Parameters
     ----------
-    key_added : another `obsm` key to write, so that a map of the query's own is kept.
-    layer, query_layer : the values to compare. By default the reference's are those that its map was
-        made from, and the query's its layer of the same name, or else `X`.
-    use_rep : an `obsm` key that both have in one space, such as a trained model's latent space; or "X".
-    min_overlap : the least share of the reference's genes that the query must have.
-    preprocess : repeat the reference's normalisation, logarithm and scaling where the query lacks them.
-    settings : arguments of `FrozenMap`.
+    query, reference : AnnData
+        The new cells, and the cells that have a map.
+    labels : str or list of str, default=()
+        Columns of `reference.obs` to predict for the query.
+    basis : str, default="X_tsne"
+        The map's key in `reference.obsm`.
+    key_added : str, default=None
+        Another key of `query.obsm` to write, so that a map of the query's own is kept.
+    layer, query_layer : str, default=None
+        The values to compare. By default the reference's are those that its map was made from, and the
+        query's its layer of the same name, or else `X`.
+    use_rep : str, default=None
+        A key of `obsm` that both have in one space, such as a trained model's latent space; or "X".
+    min_overlap : float, default=0.7
+        The least share of the reference's genes that the query must have.
+    preprocess : bool, default=True
+        Repeat the reference's normalisation, logarithm and scaling where the query lacks them.
+    **settings
+        Arguments of `FrozenMap`.
+
+    Returns
+    -------
+    QueryReport
+
+    Examples
+    --------
+    >>> import anndata, numpy as np
+    >>> values = np.random.default_rng(0).normal(size=(120, 5))
+    >>> reference, query = anndata.AnnData(values[:100]), anndata.AnnData(values[100:])
+    >>> model = embed(reference, perplexity=10)
+    >>> map_query(query, reference).n_cells
+    20
     """
     check_number("min_overlap", min_overlap, low=0, high=1)
     basis = f"X_{basis}" if f"X_{basis}" in reference.obsm and basis not in reference.obsm else basis
@@ -116,7 +188,16 @@ def map_query(
     }
     if query is reference or query.n_obs == 0:
         raise ValueError("The query must be another AnnData than the reference, with at least one cell.")
-    comparison = compare(query, reference, basis, layer, query_layer, use_rep, min_overlap, preprocess)
+    comparison = compare(
+        query,
+        reference,
+        basis=basis,
+        layer=layer,
+        query_layer=query_layer,
+        use_rep=use_rep,
+        min_overlap=min_overlap,
+        preprocess=preprocess,
+    )
     frozen = FrozenMap(**(comparison.settings | settings)).fit(comparison.reference, coordinates)
     if frozen.pca:
         comparison.steps.append(f"project on {frozen.pca} principal components of the reference")
@@ -134,7 +215,7 @@ def map_query(
     )
 
 
-def _transfer(placed: list[Any], column: Any) -> tuple[Any, np.ndarray]:
+def _transfer(placed: list[Placement], column: pd.Series) -> tuple[np.ndarray | pd.Categorical, np.ndarray]:
     """Labels and confidences. Categories keep the reference's order, and with it scanpy's colours."""
     pd = require("pandas", "anndata")
     categories = None if column.dtype.kind == "f" else pd.Categorical(column)
