@@ -115,7 +115,7 @@ def test_wrong_columns_fail_at_once_and_a_bad_row_names_its_block(models):
             model.transform(rows).compute()
 
 
-def test_a_cluster_gets_the_model_once_per_worker(models, tmp_path):
+def test_a_cluster_gets_the_model_once_per_worker_and_survives_a_restart(models, tmp_path):
     class Tracer:
         """Leaves a line in a file named after each process that unpickles it."""
 
@@ -142,5 +142,7 @@ def test_a_cluster_gets_the_model_once_per_worker(models, tmp_path):
             assert_close(model.transform(frame).compute(), expected.embedding)
             for rows in (array, frame):
                 assert_close(model.place(rows).compute().novelty, expected.novelty)
-        labels = models["frozen"].place(frame).transfer(LABELS)[0].compute()
+        pending = models["frozen"].place(frame).transfer(LABELS)[0]
+        client.restart_workers(list(client.nthreads()))
+        labels = pending.compute()
         assert list(labels) == list(models["frozen"].place(NEW).transfer(LABELS)[0])

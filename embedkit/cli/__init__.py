@@ -1,5 +1,6 @@
 """The `embedkit` command. Its modules import nothing heavy until they run, so that `--help` is instant."""
 
+import errno
 import gc
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,6 +16,8 @@ from embedkit import __version__
 from embedkit.cli.commands import check, demo, fit, info, place, plot, stream, track, train
 from embedkit.cli.console import say
 from embedkit.cli.options import with_option_groups
+
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 app = typer.Typer(
     add_completion=False,
@@ -45,11 +48,11 @@ def run(arguments: Sequence[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return int(app(list(arguments), prog_name="embedkit", standalone_mode=False) or 0)
-    except BrokenPipeError:
-        return 141
     except KeyboardInterrupt:
         return 130
     except OSError as error:
+        if error.errno in _CLOSED_PIPE and not error.filename:
+            return 141
         problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     except (ValueError, ImportError, MemoryError) as error:
         problem = str(error) or "out of memory"
@@ -62,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
     return 1
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     say(f"warning: {message}")
 
 

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 
-import psutil
 import torch
 
+from embedkit.core.memory import host_memory
 from embedkit.core.threads import Item, Result, parallel_map, thread_budget
 
 DeviceLike = str | torch.device | None
@@ -57,15 +56,9 @@ def map_on(device: torch.device, task: Callable[[Item], Result], items: Sequence
 
 @cache
 def _memory_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    limits = [psutil.virtual_memory().total]
-    if psutil.LINUX:
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-        container = Path("/sys/fs/cgroup/memory.max")
-        if container.exists() and (text := container.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return int(min(limit for limit in limits if limit > 0))
+    return (
+        int(torch.cuda.get_device_properties(device).total_memory) if device.type == "cuda" else host_memory()
+    )
 
 
 def require_memory(n_bytes: float, device: torch.device, job: str, remedy: str) -> None:

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
 from numbers import Integral
@@ -44,12 +44,12 @@ class _Process:
 
 
 @lru_cache(maxsize=1)
-def _controller(_n_modules: int) -> Any:
+def _controller(_n_modules: int) -> ThreadpoolController:
     """Finding the loaded libraries takes milliseconds, so it is only done again after an import."""
     return ThreadpoolController()
 
 
-def _native_pools(api: str) -> Any:
+def _native_pools(api: str) -> ThreadpoolController:
     return _controller(len(sys.modules)).select(user_api=api)
 
 
@@ -140,7 +140,10 @@ def parallel_map(task: Callable[[Item], Result], items: Sequence[Item]) -> list[
         finally:
             pending.clear()  # after an error or Ctrl-C, the other threads stop too
 
-    helpers = [_process.pool.submit(copy_context().run, drain) for _ in range(n_helpers)]
+    helpers = []
+    with suppress(RuntimeError):  # once the main thread has returned, pools take no work
+        for _ in range(n_helpers):
+            helpers.append(_process.pool.submit(copy_context().run, drain))
     try:
         drain()
     finally:

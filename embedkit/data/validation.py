@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +9,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
-from embedkit.data.types import Matrix, MatrixLike, is_sparse
+from embedkit.data.types import Matrix, MatrixLike, Output, VectorLike, is_sparse
 
 
 def column_names(X: MatrixLike) -> tuple[str, ...] | None:
@@ -26,10 +25,12 @@ def device_of(X: MatrixLike) -> torch.device | None:
     return X.device if isinstance(X, Tensor) else None
 
 
-def like_input(result: Tensor | np.ndarray, X: MatrixLike) -> Any:
+def like_input(result: Tensor | np.ndarray, X: MatrixLike) -> Output:
     """A tensor on the input's device if the input was a tensor, else an array."""
     if isinstance(X, Tensor):
-        return torch.as_tensor(result, device=X.device)
+        tensor = torch.as_tensor(result)
+        too_wide = X.device.type == "mps" and tensor.dtype == torch.float64  # Apple's GPUs have no float64
+        return (tensor.float() if too_wide else tensor).to(X.device)
     return result.cpu().numpy() if isinstance(result, Tensor) else result
 
 
@@ -50,12 +51,14 @@ def as_matrix(X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool
     return X
 
 
-def _holds_numbers(column: Any) -> bool:
+def _holds_numbers(column: VectorLike) -> bool:
     values = np.asarray(column)
     return values.dtype.kind not in "mMSU" and not any(isinstance(value, str) for value in values.flat)
 
 
 def _convert(X: MatrixLike, name: str) -> Matrix:
+    if getattr(X, "ndim", None) == 1 and len(X) and np.ndim(next(iter(X))) == 1:  # a series of vectors
+        X = list(X)
     if isinstance(X, Tensor):
         X = _from_tensor(X.detach().cpu())
     elif isinstance(X, np.ma.MaskedArray):
@@ -79,7 +82,7 @@ def _convert(X: MatrixLike, name: str) -> Matrix:
     return np.asarray(X)
 
 
-def _from_tensor(X: Tensor) -> Any:
+def _from_tensor(X: Tensor) -> MatrixLike:
     if X.is_floating_point() and X.dtype != torch.float64:
         X = X.float()
     if X.layout == torch.strided:
@@ -89,12 +92,11 @@ def _from_tensor(X: Tensor) -> Any:
 
 
 def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
-    sparse = is_sparse(X)
-    finite = np.isfinite(X.data if sparse else X)
+    finite = np.isfinite(X.data if is_sparse(X) else X)
     if finite.all():
         return
     first = int(finite.argmin())
-    if sparse:
+    if is_sparse(X):
         row, column = int(np.searchsorted(X.indptr, first, side="right")) - 1, int(X.indices[first])
     else:
         row, column = divmod(first, X.shape[1])
@@ -106,7 +108,7 @@ def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
     )
 
 
-def select_columns(X: MatrixLike, wanted: tuple[str, ...] | None) -> Any:
+def select_columns(X: MatrixLike, wanted: tuple[str, ...] | None) -> MatrixLike:
     """A data frame's columns in the order of `wanted`. Input without names is left as it is."""
     names = column_names(X)
     if wanted is None or names is None or names == wanted:

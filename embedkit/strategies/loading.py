@@ -14,22 +14,39 @@ from embedkit.strategies.saving import RUNTIME_SETTINGS
 _ESTIMATORS = ("TSNE", "FrozenMap", "ParametricTSNE", "DynamicTSNE")
 
 
-def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **arguments: Any) -> Any:
+def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **arguments: object) -> Any:
     """Read a model written by `save`. Loading never runs code from the file.
 
     Parameters
     ----------
-    path : str or path
-    device : str or torch.device
+    path : str or os.PathLike
+        A file written by this release or an earlier one.
+    device : str or torch.device, default="cpu"
         Where the model will run, whichever device saved it.
-    **arguments
+    **arguments : dict
         `n_jobs`, `verbose` and `callback`, and any callable that the model was built with (a `metric`,
         a network's `module`), since files hold no code.
+
+    Returns
+    -------
+    model : TSNE, FrozenMap, ParametricTSNE or DynamicTSNE
+        The fitted estimator.
 
     Raises
     ------
     ModelFileError
         A ValueError: the file is truncated, altered, foreign, or from a newer release.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn.datasets import load_iris
+    >>> from embedkit import TSNE, load
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     TSNE().fit(load_iris().data).save(f"{folder}/map.npz")
+    ...     model = load(f"{folder}/map.npz")
+    >>> model.embedding_.shape
+    (150, 2)
     """
     target = resolve_device(device, n_rows=0)
     manifest, arrays = modelfile.read(path)

@@ -29,10 +29,14 @@ class Saveable:
     _parts: ClassVar[dict[str, str]] = {}
 
     def save(self, path: modelfile.FilePath) -> None:
-        """Write the fitted model to `path` (by convention .npz), replacing any old file atomically.
+        """Write the fitted model to `path` for `embedkit.load`, replacing any old file atomically.
 
-        Read it back with `embedkit.load`. A callable argument, such as a metric, is not stored and must
-        be given to `load` again.
+        A callable argument, such as a metric, is not stored and must be given to `load` again.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            By convention, it ends in .npz.
         """
         check_is_fitted(self)
         arguments = self.get_params(deep=False)  # type: ignore[attr-defined]

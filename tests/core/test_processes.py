@@ -107,6 +107,18 @@ def test_calls_from_several_threads():
         assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
 
 
+def test_a_call_from_a_thread_that_outlives_the_main_one(tmp_path):
+    body = """
+        import threading
+        def later():
+            threading.main_thread().join()
+            print(np.isfinite(everything()).all())
+        threading.Thread(target=later).start()
+    """
+    result = subprocess.run(script(tmp_path, STRATEGIES, body), capture_output=True, text=True, timeout=300)
+    assert result.stdout.split() == ["True"], result.stderr
+
+
 def test_an_error_in_a_worker_reaches_the_caller():
     def task(start, stop):
         if start <= 700 < stop:
