@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
 from embedkit.cli.console import say
 from embedkit.cli.placing import Placer
 from embedkit.io.stream.line_codecs import Rows
+from embedkit.strategies.frozen import Placement
+from embedkit.strategies.parametric.stream import StreamBatch
 
 
 class Streamer:
-    def __init__(self, placer: Placer):
+    def __init__(self, placer: Placer) -> None:
         self.placer = placer
         self.n_bad = 0
         self._first_error = ""
-        self._alarm: float | None = None  # the drift at the last warning, until it has subsided
+        self._warned_drift: float | None = None  # at the last warning, until it has subsided
         self._features = np.empty(0)
-        self._network: Iterator[Any] | None = None
+        self._network: Iterator[StreamBatch] | None = None
         if hasattr(placer.model, "stream"):  # a network's own stream also watches for drift
             self._network = placer.model.stream((self._features for _ in repeat(None)), novelty=True)
 
@@ -39,19 +40,19 @@ class Streamer:
         flagged = f" Flagged {self.n_bad:,} bad, the first at {self._first_error}" if self.n_bad else ""
         say(self.placer.summary() + flagged)
 
-    def _place(self, features: np.ndarray, rows: Rows) -> Any:
+    def _place(self, features: np.ndarray, rows: Rows) -> Placement | StreamBatch:
         if self._network is None:
             return self.placer.model.place(features)
         self._features = features
         batch = next(self._network)
-        if batch.drifted and self._alarm is None and rows.lines:
-            self._alarm = batch.drift
+        if batch.drifted and self._warned_drift is None and rows.lines:
+            self._warned_drift = batch.drift
             say(
                 f"warning: by line {rows.lines[-1]:,}, at least {batch.drift:.0%} of recent rows are unlike "
                 "the training rows; consider retraining"
             )
-        elif self._alarm is not None and not batch.drifted and batch.drift < self._alarm / 2:
-            self._alarm = None
+        elif self._warned_drift is not None and not batch.drifted and batch.drift < self._warned_drift / 2:
+            self._warned_drift = None
         return batch
 
 

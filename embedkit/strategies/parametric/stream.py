@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -12,11 +11,11 @@ from torch import Tensor
 from embedkit.data.labels import on_host
 from embedkit.data.matrices import dense
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, is_sparse
+from embedkit.data.types import Matrix, MatrixLike, Output, is_sparse
 from embedkit.data.validation import select_columns
 
 _LEAST_DRIFT = 0.05
-_TAIL = 0.1
+_TAIL = 0.1  # the share of ordinary rows with a novelty above 0.9
 _STANDARD_ERRORS = 4.5  # a stream has many windows, each of which could raise a false alarm
 _FEWEST_ROWS = 50
 
@@ -27,17 +26,23 @@ class StreamBatch:
 
     Attributes
     ----------
-    embedding : (m, n_components), NaN for a bad row
-    novelty : (m,) in [0, 1], NaN for a bad row
-    bad : (m,) which rows could not be used
-    errors : what was wrong with each, by row number in the whole stream, counting from 0
-    drift : a low estimate of the share of recent rows that are unlike the training rows; NaN at first
-    drifted : whether that is more than chance explains, and enough to retrain for
+    embedding : array of shape (m, n_components)
+        The coordinates; NaN for a bad row.
+    novelty : array of shape (m,)
+        As in `Placement`; NaN for a bad row.
+    bad : ndarray of bool, shape (m,)
+        Which rows could not be used.
+    errors : dict of int to str
+        What was wrong with each bad row, by its number in the whole stream, counting from 0.
+    drift : float
+        A low estimate of the share of recent rows that are unlike the training rows; NaN at first.
+    drifted : bool
+        Whether `drift` is above 0.05 and more than chance explains.
     """
 
-    embedding: Any
-    novelty: Any
-    bad: Any
+    embedding: Output
+    novelty: Output
+    bad: np.ndarray
     errors: dict[int, str]
     drift: float
     drifted: bool
@@ -59,7 +64,7 @@ class Drift:
         return drift, drift > max(_LEAST_DRIFT, _STANDARD_ERRORS * error)
 
 
-def is_row(item: Any) -> bool:
+def is_row(item: MatrixLike) -> bool:
     """Whether an item is a single row, good or bad, rather than a batch."""
     if hasattr(item, "shape"):
         return len(item.shape) < 2
@@ -68,23 +73,18 @@ def is_row(item: Any) -> bool:
     return True
 
 
-def _has_cells(item: Any) -> bool:
+def _has_cells(item: object) -> bool:
     return isinstance(item, list | tuple | Mapping) or len(getattr(item, "shape", ())) > 0
 
 
-def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
+def read_item(item: MatrixLike, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     """An item's rows, and what is wrong with each bad one by position. A bad row's values mean nothing."""
-    if is_row(item):
-        values, errors = _read_rows([item], space)
-    elif isinstance(item, list | tuple):
-        values, errors = _read_rows(item, space)
-    else:
-        values, errors = _read_table(item, space)
-    sparse = is_sparse(values)
-    finite = np.isfinite(values.data if sparse else values)
+    rows = [item] if is_row(item) else item
+    values, errors = _read_rows(rows, space) if isinstance(rows, list | tuple) else _read_table(rows, space)
+    finite = np.isfinite(values.data if is_sparse(values) else values)
     if finite.all():
         return values, errors
-    faulty = scipy.sparse.coo_array(values).row[~finite] if sparse else np.nonzero(~finite)[0]
+    faulty = scipy.sparse.coo_array(values).row[~finite] if is_sparse(values) else np.nonzero(~finite)[0]
     for row in np.unique(faulty).tolist():
         cells = dense(values[row : row + 1])[0]
         column = int(np.isfinite(cells).argmin())
@@ -93,7 +93,7 @@ def read_item(item: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     return values, dict(sorted(errors.items()))
 
 
-def _read_table(table: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
+def _read_table(table: MatrixLike, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     """A failing table is halved until the rows at fault stand alone."""
     try:
         return space.check(table, finite=False), {}
@@ -108,14 +108,14 @@ def _read_table(table: Any, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
     return np.concatenate([first, second]), errors | {n // 2 + row: why for row, why in later.items()}
 
 
-def _has_wrong_columns(table: Any, space: InputSpace) -> bool:
+def _has_wrong_columns(table: MatrixLike, space: InputSpace) -> bool:
     try:
         return bool(select_columns(table, space.columns).shape[1] != space.n_features)
     except ValueError:
         return True
 
 
-def _read_rows(rows: Any, space: InputSpace) -> tuple[np.ndarray, dict[int, str]]:
+def _read_rows(rows: MatrixLike, space: InputSpace) -> tuple[np.ndarray, dict[int, str]]:
     values, errors = np.zeros((len(rows), space.n_features)), {}
     for position, row in enumerate(rows):
         try:
@@ -125,7 +125,7 @@ def _read_rows(rows: Any, space: InputSpace) -> tuple[np.ndarray, dict[int, str]
     return values, errors
 
 
-def _cells(row: Any, space: InputSpace) -> np.ndarray:
+def _cells(row: MatrixLike, space: InputSpace) -> np.ndarray:
     if space.columns and hasattr(row, "_asdict") and set(space.columns) & set(row._fields):
         row = row._asdict()
     if hasattr(row, "keys"):
