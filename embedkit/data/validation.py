@@ -1,15 +1,27 @@
-"""The one place where users' arrays are checked, and results take their input's form."""
+"""The one place where users' arrays are checked, and results take their input's form.
 
+It imports torch only for a tensor, so that plots can use it.
+"""
+
+from __future__ import annotations
+
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import scipy.sparse
-import torch
 from sklearn.utils import check_array
-from torch import Tensor
 
 from embedkit.data.types import Matrix, MatrixLike, Output, VectorLike, is_sparse
+
+if TYPE_CHECKING:
+    import torch
+
+
+def is_tensor(X: object) -> TypeGuard[torch.Tensor]:
+    return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def column_names(X: MatrixLike) -> tuple[str, ...] | None:
@@ -22,16 +34,18 @@ def column_names(X: MatrixLike) -> tuple[str, ...] | None:
 
 def device_of(X: MatrixLike) -> torch.device | None:
     """Where a tensor lies; None for anything else."""
-    return X.device if isinstance(X, Tensor) else None
+    return X.device if is_tensor(X) else None
 
 
-def like_input(result: Tensor | np.ndarray, X: MatrixLike) -> Output:
+def like_input(result: torch.Tensor | np.ndarray, X: MatrixLike) -> Output:
     """A tensor on the input's device if the input was a tensor, else an array."""
-    if isinstance(X, Tensor):
+    if is_tensor(X):
+        import torch
+
         tensor = torch.as_tensor(result)
         too_wide = X.device.type == "mps" and tensor.dtype == torch.float64  # Apple's GPUs have no float64
         return (tensor.float() if too_wide else tensor).to(X.device)
-    return result.cpu().numpy() if isinstance(result, Tensor) else result
+    return result.cpu().numpy() if is_tensor(result) else result
 
 
 def as_matrix(X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool = True) -> Matrix:
@@ -59,7 +73,7 @@ def _holds_numbers(column: VectorLike) -> bool:
 def _convert(X: MatrixLike, name: str) -> Matrix:
     if getattr(X, "ndim", None) == 1 and len(X) and np.ndim(next(iter(X))) == 1:  # a series of vectors
         X = list(X)
-    if isinstance(X, Tensor):
+    if is_tensor(X):
         X = _from_tensor(X.detach().cpu())
     elif isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
@@ -82,7 +96,9 @@ def _convert(X: MatrixLike, name: str) -> Matrix:
     return np.asarray(X)
 
 
-def _from_tensor(X: Tensor) -> MatrixLike:
+def _from_tensor(X: torch.Tensor) -> MatrixLike:
+    import torch
+
     if X.is_floating_point() and X.dtype != torch.float64:
         X = X.float()
     if X.layout == torch.strided:
