@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map, slices
@@ -12,6 +13,7 @@ ANGULAR = ("cosine", "correlation")
 _FAR = 100  # a row this many times farther out than nearly all others must not set scales or axes
 _LARGEST_FEATURE = 1e15  # its square, summed over columns, is still a float32
 BLOCK_ELEMENTS = 1 << 20
+_ROUNDING = {4: 6e-7, 8: 1e-13}  # relative range that arithmetic alone leaves, by the bytes of a float
 
 
 def dense(values: Matrix) -> np.ndarray:
@@ -84,7 +86,7 @@ def robust_frame(values: Matrix) -> tuple[np.ndarray, float]:
 
 def _reach(values: Matrix, centre: np.ndarray) -> np.ndarray:
     if is_sparse(values):
-        return np.asarray(abs(centred(values, centre)).max(axis=1).toarray().ravel(), dtype=np.float64)
+        return abs(centred(values, centre)).max(axis=1).toarray().ravel()
     blocks = slices(len(values), BLOCK_ELEMENTS // values.shape[1])
     return np.concatenate(parallel_map(lambda rows: np.abs(values[rows] - centre).max(axis=1), blocks))
 
@@ -97,11 +99,9 @@ def typical_rows(values: Matrix) -> np.ndarray:
 
 
 def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation in float64. A constant column's deviation is exactly zero."""
+    """Each column's mean and standard deviation in float64. The latter is zero if only rounding varies."""
     n = values.shape[0]
     if is_sparse(values):
-        from sklearn.utils.sparsefuncs import mean_variance_axis
-
         mean, variance = mean_variance_axis(values.astype(np.float64), axis=0)
     else:
         blocks = slices(n, BLOCK_ELEMENTS // values.shape[1])
@@ -111,7 +111,8 @@ def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _varies(values: Matrix) -> np.ndarray:
-    return dense(values.max(axis=0)).ravel() > dense(values.min(axis=0)).ravel()
+    highest, lowest = dense(values.max(axis=0)).ravel(), dense(values.min(axis=0)).ravel()
+    return highest - lowest > _ROUNDING[values.dtype.itemsize] * np.abs(highest)
 
 
 def principal_axes(values: Matrix, count: int) -> np.ndarray:

@@ -76,10 +76,8 @@ class InputSpace:
             return np.empty((0, self.n_features), np.float32)
         values = as_matrix(select_columns(X, self.columns), finite=finite)
         if values.shape[1] != self.n_features:
-            raise ValueError(
-                f"X has {values.shape[1]} features, but {owner} is expecting {self.n_features} features "
-                "as input."
-            )
+            expected = f"{owner} is expecting {self.n_features} features as input"
+            raise ValueError(f"X has {values.shape[1]} features, but {expected}.")
         return values
 
     def apply(self, values: Matrix) -> Matrix:
@@ -117,6 +115,6 @@ class InputSpace:
             lengths = np.einsum("ij,ij->i", rows, rows)
         return np.asarray(lengths - np.square(features, dtype=np.float64).sum(axis=1))
 
-    def transform(self, X: MatrixLike, *, owner: str = "the model") -> Matrix:
+    def transform(self, X: MatrixLike) -> Matrix:
         """The features of a user's new rows."""
-        return self.apply(self.check(X, owner=owner))
+        return self.apply(self.check(X))

@@ -6,7 +6,6 @@ everything seems novel.
 """
 
 from math import ceil
-from typing import Any
 
 import numpy as np
 import torch
@@ -29,12 +28,9 @@ def cross_fitted_novelty(
     X: MatrixLike, space: InputSpace, *, scale: bool, metric: Metric, metric_params: MetricParams
 ) -> NoveltyScale | None:
     """The scale for `isolation`, or None if the fitted rows X can calibrate it themselves."""
-    if space.axes is None:
+    if space.axes is None or not _follows_noise(values := space.check(X, finite=False), space):
         return None
-    values = space.check(X, finite=False)
     n = values.shape[0]
-    if not _follows_noise(values, space):
-        return None
     order, size = generator(0, "folds").permutation(n), min(n // _FOLDS, CALIBRATION_ROWS)
     folds = [order[fold * size : (fold + 1) * size] for fold in range(min(_FOLDS, ceil(_ENOUGH_ROWS / size)))]
     scores = [
@@ -80,7 +76,7 @@ def _refitted(
 
 
 def _scores(
-    known: Matrix, new: Matrix, metric: Metric, params: Any, n_rows: int, unit: float = 1.0
+    known: Matrix, new: Matrix, metric: Metric, params: MetricParams, n_rows: int, unit: float = 1.0
 ) -> Tensor:
     k = min(SCORED_NEIGHBORS, n_rows - 1) * known.shape[0] // n_rows  # reaches as far among the fewer rows
     index = build_index(known, metric, params, exact=True)

@@ -260,8 +260,8 @@ def test_working_memory_is_flat_and_a_callback_sees_the_chunks(digits, monkeypat
     np.testing.assert_array_equal(positions, np.tile(digits.frozen.transform(digits.new), (40, 1)))
 
     model = FrozenMap(callback=lambda progress: seen.append(progress.embedding) or progress.step == 2)
-    np.testing.assert_array_equal(model.fit(digits.X, digits.Y).transform(rows), np.vstack(seen))
-    np.testing.assert_array_equal(np.vstack(seen), positions[:800])
+    np.testing.assert_array_equal(model.fit(digits.X, digits.Y).transform(rows), positions)
+    np.testing.assert_array_equal(np.vstack(seen), positions)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -274,3 +274,13 @@ def test_frozen_map_is_a_scikit_learn_estimator(monkeypatch):
 def test_rows_that_belong_nowhere_stay_beside_the_map(digits):
     mixed = np.random.default_rng(0).permuted(digits.X, axis=0)  # each pixel from another image
     assert cdist(digits.tsne.transform(mixed), digits.Y).min(axis=1).max() < 2.001
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_that_is_constant_up_to_rounding_is_not_scaled_up(digits, dtype):
+    X = digits.X[:300].astype(dtype)
+    totals = (X / X.sum(axis=1, keepdims=True) * dtype(0.7)).sum(axis=1)
+    assert np.ptp(totals) > 0
+    with_totals, without = (FrozenMap(scale=True).fit(rows, digits.Y[:300]) for rows in (np.c_[X, totals], X))
+    found = with_totals.place(np.c_[X + 1, totals[::-1]]).distances
+    np.testing.assert_allclose(found, without.place(X + 1).distances, rtol=1e-5)

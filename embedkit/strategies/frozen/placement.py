@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from embedkit.core.threads import slices
 from embedkit.data.labels import label_codes, on_host
+from embedkit.data.types import Output, VectorLike
 from embedkit.data.validation import like_input
 
 _BLOCK_ROWS = 4096
@@ -19,26 +20,40 @@ class Placement:
 
     Attributes
     ----------
-    embedding : (m, n_components)
+    embedding : ndarray of shape (m, n_components)
         Coordinates in the map's own units.
-    novelty : (m,)
+    novelty : ndarray of shape (m,)
         The share of ordinary rows that look less unusual, judged in the input space. Flagging rows above
         0.99 raises about 1% false alarms.
-    kl : (m,)
+    kl : ndarray of shape (m,)
         The conditional KL divergence. It is high where a row's neighbours are far apart on the map.
-    neighbors, distances, weights : (m, k)
-        The nearest reference rows by position, nearest first; their input distances; and their shares of
-        the row's affinity, which sum to one. A neighbour that a sparse distance matrix lacks is -1.
+    neighbors : ndarray of shape (m, k)
+        The positions of the nearest reference rows, nearest first; -1 where sparse distances lack one.
+    distances : ndarray of shape (m, k)
+        Their distances in the input.
+    weights : ndarray of shape (m, k)
+        Their shares of the row's affinity, which sum to one.
     n_reference : int
         The number of reference rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import FrozenMap
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> placed = FrozenMap().fit(X, X).place([[1.0, 0.0], [-30.0, 0.0]])
+    >>> placed.novelty > 0.99
+    array([False,  True])
+    >>> placed.transfer(np.where(X[:, 0] > 0, "right", "left"))[0].tolist()
+    ['right', 'left']
     """
 
-    embedding: Any
-    novelty: Any
-    kl: Any
-    neighbors: Any
-    distances: Any
-    weights: Any
+    embedding: Output
+    novelty: Output
+    kl: Output
+    neighbors: Output
+    distances: Output
+    weights: Output
     n_reference: int
 
     ROW_FIELDS: ClassVar = ("embedding", "novelty", "kl", "neighbors", "distances", "weights")
@@ -46,13 +61,23 @@ class Placement:
     def __len__(self) -> int:
         return len(self.embedding)
 
-    def transfer(self, labels: Any, *, numeric: bool | None = None) -> tuple[Any, Any]:
-        """Carry one label per reference row over to the placed rows; returns (labels, confidence).
+    def transfer(self, labels: VectorLike, *, numeric: bool | None = None) -> tuple[Output, Output]:
+        """Carry labels of the reference rows over to the placed rows.
 
-        Categories go by weighted vote, and the confidence is the winner's share. Numbers are averaged, and
-        the confidence is one minus the neighbours' variance over the whole reference's, at least zero.
-        Floats count as numbers and everything else as categories, unless `numeric` says otherwise. Missing
-        labels (None, NaN) abstain and lower the confidence. It measures agreement only: check `novelty` too.
+        Parameters
+        ----------
+        labels : array-like of shape (n_reference,)
+            Missing ones (None, NaN) abstain and lower the confidence.
+        numeric : bool, default=None
+            Whether to average the labels or to vote on them. By default only floats are averaged.
+
+        Returns
+        -------
+        labels : ndarray of shape (m,)
+            The neighbours' weighted vote or mean.
+        confidence : ndarray of shape (m,)
+            The winner's share of the vote, or one minus the neighbours' variance over the whole reference's,
+            at least zero. It measures agreement only: check `novelty` too.
         """
         values = on_host(labels)
         if values.shape != (self.n_reference,):
@@ -69,7 +94,7 @@ class Placement:
         return result, like_input(confidence, self.embedding)
 
 
-def _are_floats(labels: Any, values: np.ndarray) -> bool:
+def _are_floats(labels: VectorLike, values: np.ndarray) -> bool:
     if values.dtype == object:
         kinds = set(map(type, values[label_codes(values) >= 0]))
         return all(issubclass(kind, Real) for kind in kinds) and not all(
@@ -99,10 +124,8 @@ def _average(values: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> 
     means, confidence = np.empty(len(neighbors)), np.empty(len(neighbors), np.float32)
     for rows in slices(len(neighbors), _BLOCK_ROWS):
         known = finite[neighbors[rows]]
-        near, shares = (
-            np.where(known, values[neighbors[rows]], 0),
-            np.where(known, weights[rows], 0).astype(float),
-        )
+        near = np.where(known, values[neighbors[rows]], 0)
+        shares = np.where(known, weights[rows], 0).astype(float)
         labelled = shares.sum(axis=1)
         with np.errstate(invalid="ignore"):
             means[rows] = (shares * near).sum(axis=1) / labelled

@@ -34,12 +34,12 @@ from embedkit.optimize.objectives.conditional import NewRows
 from embedkit.strategies.frozen.adoption import MapSample, in_units
 from embedkit.strategies.frozen.placement import Placement
 
-_EVIDENCE = 15  # neighbours that a placement reports
+_REPORTED_NEIGHBORS = 15
 _NEAR_COPY, _COPY = 0.1, 1e-3  # the nearest distance as a share of the next
 _STIFFEST = 1e8
 
 
-class _Frame(NamedTuple):
+class _ScaledMap(NamedTuple):
     """The map in the kernel's units: `points = (embedding - origin) / kernel_scale`."""
 
     origin: Tensor
@@ -59,7 +59,7 @@ class ReferenceMap:
     embedding: Tensor  # (n, c), in the map's own units and precision
     perplexity: list[float]
     dof: float
-    kernel_scale: float
+    kernel_scale: float = 1.0
     order: Tensor | None = None  # the map's `spatial_order`
     novelty: NoveltyScale | None = None
 
@@ -81,47 +81,38 @@ class ReferenceMap:
         *,
         perplexity: Perplexity = 30.0,
         dof: float = 1.0,
-        kernel_scale: float = 1.0,
         novelty: NoveltyScale | None = None,
     ) -> "ReferenceMap":
-        """For a map that is known to fit the index's rows. `embedding` lies on the index's device."""
-        settings = check_perplexity(perplexity), float(dof), float(kernel_scale)
-        reference = cls(index, embedding.clone(), *settings, novelty=novelty)
+        """For a t-SNE map of the index's rows. `embedding` lies on the index's device."""
+        reference = cls(index, embedding.clone(), check_perplexity(perplexity), float(dof), novelty=novelty)
         if isinstance(index, PairwiseIndex) and index.metric == "precomputed":
             reference.complete()._forget_distances()
         return reference
 
-    @classmethod
-    def adopt(
-        cls, index: NeighborIndex, embedding: Tensor, perplexity: list[float], dof: float,
-        kernel_scale: float | None, seed: int,
-    ) -> "ReferenceMap":  # fmt: skip
-        """For anybody's map: checks that it is one of the index's rows, and estimates a missing scale."""
-        reference = cls(index, embedding, perplexity, dof, kernel_scale or 1.0)
-        n_pairs = min(index.n_rows, CALIBRATION_ROWS) * reference._k
-        n_bytes, job = (
-            n_pairs * (40 + 24 * embedding.shape[1]),
-            f"Checking a map over {reference._k:,} neighbours",
-        )
-        require_memory(n_bytes, embedding.device, job, "Use a lower perplexity.")
-        rows, found = reference._calibrate(seed)
-        sample = MapSample.of(embedding, rows, found, conditional_probabilities(found.distances, perplexity))
+    def adopt(self, kernel_scale: float | None, seed: int) -> None:
+        """For anybody's map: check that it is one of the index's rows, and estimate a missing scale."""
+        n_pairs = min(self.index.n_rows, CALIBRATION_ROWS) * self._k
+        n_bytes = n_pairs * (40 + 24 * self.embedding.shape[1])
+        job = f"Checking a map over {self._k:,} neighbours"
+        require_memory(n_bytes, self.embedding.device, job, "Use a lower perplexity.")
+        rows, found = self._calibrate(seed)
+        p = conditional_probabilities(found.distances, self.perplexity)
+        sample = MapSample.of(self.embedding, rows, found, p)
         sample.check_correspondence()
-        reference.order = spatial_order(sample.points)
-        reference.kernel_scale = kernel_scale or sample.kernel_scale(reference.order, dof)
-        reference._forget_distances()
-        return reference
+        self.order = spatial_order(sample.points)
+        self.kernel_scale = float(kernel_scale or sample.kernel_scale(self.order, self.dof))
+        self._forget_distances()
 
     def complete(self) -> "ReferenceMap":
         """Do now the work that the first placement would do."""
         if self.novelty is None:
             self._calibrate(0)
-        self._frame  # noqa: B018
+        self._scaled_map  # noqa: B018
         return self
 
     @property
     def is_complete(self) -> bool:
-        return self.novelty is not None and "_frame" in vars(self)
+        return self.novelty is not None and "_scaled_map" in vars(self)
 
     def _forget_distances(self) -> None:
         # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
@@ -143,21 +134,16 @@ class ReferenceMap:
         return rows, found
 
     @cached_property
-    def _frame(self) -> _Frame:
+    def _scaled_map(self) -> _ScaledMap:
         origin = column_medians(self.embedding).double()
         points = in_units(self.embedding, origin, self.kernel_scale)
         if self.order is None:
             self.order = spatial_order(points)
-        return _Frame(origin, points, CentroidTree.build(points[self.order]))
+        return _ScaledMap(origin, points, CentroidTree.build(points[self.order]))
 
-    def place(
-        self, features: Matrix, anchors: Tensor | None = None, anchor_weights: Tensor | None = None
-    ) -> Placement:
-        """Place preprocessed rows; the result holds tensors.
-
-        With (m, c) `anchors` and (m,) `anchor_weights`, each row's cost gains weight · |y - anchor|².
-        """
-        fields = self.collect(features, Placement.ROW_FIELDS, anchors=anchors, anchor_weights=anchor_weights)
+    def place(self, features: Matrix, anchors: Tensor, anchor_weights: Tensor) -> Placement:
+        """Place preprocessed rows, adding weight · |y - anchor|² to each one's cost. Returns tensors."""
+        fields = self.collect(features, Placement.ROW_FIELDS, springs=(anchors, anchor_weights))
         return Placement(**fields, n_reference=self.index.n_rows)
 
     def collect(
@@ -167,8 +153,7 @@ class ReferenceMap:
         *,
         space: InputSpace | None = None,
         callback: Callback | None = None,
-        anchors: Tensor | None = None,
-        anchor_weights: Tensor | None = None,
+        springs: tuple[Tensor, Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
         (m, width), index = values.shape, self.index
@@ -176,27 +161,18 @@ class ReferenceMap:
             width = index.points.shape[1]
         elif is_sparse(values) or index.metric == "precomputed":
             width = 0  # the rows are not copied at their full width
-        width = max(self._k, width)
-        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // width) or [slice(0, 0)]
-        results: dict[str, Tensor] = {}
+        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // max(self._k, width)) or [slice(0, 0)]
+        parts = []
         for step, rows in enumerate(chunks, start=1):
             features = values[rows] if space is None else space.apply(values[rows])
-            springs = (
-                None if anchors is None or anchor_weights is None else (anchors[rows], anchor_weights[rows])
-            )
-            placed = self._place_chunk(features, springs)
-            for name in names:
-                part = getattr(placed, name)
-                if step == 1:
-                    results[name] = part if len(chunks) == 1 else part.new_empty((m, *part.shape[1:]))
-                if len(chunks) > 1:
-                    results[name][rows] = part
-            if callback and callback(placed.progress(step, len(chunks))):
-                return {name: result[: rows.stop] for name, result in results.items()}
-        return results
+            placed = self._place_chunk(features, springs and (springs[0][rows], springs[1][rows]))
+            parts.append([getattr(placed, name) for name in names])
+            if callback:
+                callback(placed.progress(step, len(chunks)))
+        return dict(zip(names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
     def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":
-        origin, points, pyramid = self._frame
+        origin, points, pyramid = self._scaled_map
         m, k = features.shape[0], self._k
         if m:
             found = self.index.query(features, k)
@@ -240,16 +216,16 @@ class _Chunk:
 
     @property
     def neighbors(self) -> Tensor:
-        return self.found.indices[:, :_EVIDENCE].long()
+        return self.found.indices[:, :_REPORTED_NEIGHBORS].long()
 
     @property
     def distances(self) -> Tensor:
-        shown, unit = self.found.distances[:, :_EVIDENCE], self.reference.index.distance_unit
+        shown, unit = self.found.distances[:, :_REPORTED_NEIGHBORS], self.reference.index.distance_unit
         return shown.contiguous() if unit == 1 else shown.double() * unit
 
     @property
     def weights(self) -> Tensor:
-        shown = self.p[:, :_EVIDENCE]
+        shown = self.p[:, :_REPORTED_NEIGHBORS]
         return shown / shown.sum(dim=1, keepdim=True)
 
     def progress(self, step: int, n_steps: int) -> Progress:
