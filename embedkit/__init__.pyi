@@ -7,6 +7,7 @@ from .strategies.frozen import FrozenMap as FrozenMap
 from .strategies.frozen import Placement as Placement
 from .strategies.loading import load as load
 from .strategies.parametric import ParametricTSNE as ParametricTSNE
+from .strategies.refits import Refits as Refits
 from .strategies.standard import TSNE as TSNE
 
 __version__: str

@@ -1,22 +1,5 @@
 """Matplotlib figures and self-contained Plotly pages. Both libraries are imported on first use."""
 
-from embedkit.plot.curves import loss, sweep
-from embedkit.plot.descent import Descent
-from embedkit.plot.figures import figure, scatter, trails
-from embedkit.plot.files import check_target, save
-from embedkit.plot.pages import Page, page
-from embedkit.plot.view import View
+import lazy_loader
 
-__all__ = [
-    "Descent",
-    "Page",
-    "View",
-    "check_target",
-    "figure",
-    "loss",
-    "page",
-    "save",
-    "scatter",
-    "sweep",
-    "trails",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

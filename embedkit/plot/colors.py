@@ -3,11 +3,11 @@
 import colorsys
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-
-from embedkit.core.extras import require
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 
 PLAIN = "#1f77b4"
 REFERENCE = "#d0d0d0"
@@ -38,22 +38,22 @@ class Palette:
     ends: tuple[str, str] | None = None  # a scale of times: how its limits read
 
 
-def is_categorical(column: Any) -> bool:
-    """Whether a pandas Series reads as categories rather than as a scale."""
+def is_categorical(column: pd.Series) -> bool:
+    """Whether a column reads as categories rather than as a scale."""
     if column.dtype.kind not in "iuf":
         return column.dtype.kind != "M"
     distinct = column.dropna().unique()
     return len(distinct) <= _MOST_INTEGER_CATEGORIES and bool(np.all(np.round(distinct) == distinct))
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A value as text; a whole number has no decimal point, even if a gap made its column float."""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e15:
         return str(int(value))
     return str(value)
 
 
-def categories(column: Any, name: str | None) -> tuple[Palette, np.ndarray]:
+def categories(column: pd.Series, name: str | None) -> tuple[Palette, np.ndarray]:
     codes, values = column.factorize(sort=column.dtype == "category" or column.dtype.kind in "biufM")
     labels = [label(value) for value in values]
     codes = np.where(codes < 0, len(labels), codes)
@@ -70,7 +70,9 @@ def categories(column: Any, name: str | None) -> tuple[Palette, np.ndarray]:
     return Palette(colors, name, legend, unlisted=len(labels) - len(listed)), codes
 
 
-def scale(column: Any, name: str | None, ends: tuple[str, str] | None = None) -> tuple[Palette, np.ndarray]:
+def scale(
+    column: pd.Series, name: str | None, ends: tuple[str, str] | None = None
+) -> tuple[Palette, np.ndarray]:
     if column.dtype.kind == "M":
         ends = (str(column.min()), str(column.max()))
         column = (column - column.min()).dt.total_seconds()
@@ -83,13 +85,12 @@ def scale(column: Any, name: str | None, ends: tuple[str, str] | None = None) ->
     if low == high:
         low, high = low - 0.5 * (abs(low) or 1), high + 0.5 * (abs(high) or 1)
     levels = np.rint((values - low) / (high - low) * (_LEVELS - 1))
-    ramp = require("matplotlib", "plot").colormaps[COLORMAP](np.linspace(0, 1, _LEVELS))
-    colors = [*(_hex(rgba[:3]) for rgba in ramp), MISSING]
+    colors = [*map(to_hex, colormaps[COLORMAP](np.linspace(0, 1, _LEVELS))), MISSING]
     codes = np.where(known, levels, _LEVELS).astype(np.intp)
     return Palette(colors, name, limits=(float(low), float(high)), ends=ends), codes
 
 
-def _natural(text: str) -> list[Any]:
+def _natural(text: str) -> list[int | str]:
     """A sort key that puts "c2" before "c10"."""
     parts = re.split(r"([0-9]{1,30})", text.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -98,9 +99,5 @@ def _natural(text: str) -> list[Any]:
 def _category_color(code: int) -> str:
     if code < len(_CATEGORY_COLORS):
         return _CATEGORY_COLORS[code]
-    # Golden-ratio steps keep successive hues far apart.
-    return _hex(colorsys.hsv_to_rgb(code * 0.618034 % 1, (0.9, 0.55)[code % 2], (0.55, 0.9, 0.72)[code % 3]))
-
-
-def _hex(rgb: Any) -> str:
-    return "#" + bytes(round(255 * channel) for channel in rgb).hex()
+    hue = code * 0.618034 % 1  # golden-ratio steps keep successive hues far apart
+    return to_hex(colorsys.hsv_to_rgb(hue, (0.9, 0.55)[code % 2], (0.55, 0.9, 0.72)[code % 3]))

@@ -3,45 +3,62 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from embedkit.core.atomic import replacing
+from embedkit import plot
 from embedkit.core.extras import require
-from embedkit.plot.figures import draw_panels
-from embedkit.plot.pages import page
-from embedkit.plot.scene import scenes_of
+from embedkit.data.types import MatrixLike
+from embedkit.plot.view import View
 
 _PAGE_SUFFIXES = (".html", ".htm")
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-_DOTS_PER_INCH = 200
 
 
 def check_target(path: str | os.PathLike[str]) -> None:
-    """Raise now what `save` would raise later for an unknown suffix or a missing library."""
+    """Raise now what `save` would raise later for an unknown suffix or a missing library.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The picture to write.
+    """
     suffix = Path(path).suffix.lower()
     if suffix not in _PAGE_SUFFIXES + _FIGURE_SUFFIXES:
-        raise ValueError(
-            f"Cannot draw to {os.fspath(path)}: end the name in .html, .png, .pdf, .svg or .jpg."
-        )
+        raise ValueError(f"Cannot draw to {path}: end the name in .html, .png, .pdf, .svg or .jpg.")
     for module in ("matplotlib", "pandas", *(["plotly"] if suffix in _PAGE_SUFFIXES else [])):
         require(module, "plot")
 
 
 def save(
     path: str | os.PathLike[str],
-    *views: Any,
+    *views: View | MatrixLike,
     title: str | None = None,
     text: str | Sequence[str] | None = None,
-    table: Any = None,
+    table: MatrixLike = None,
     columns: int | None = None,
 ) -> None:
-    """Write views as a page (.html) or a figure (.png, .pdf, .svg, .jpg). Only a page has text and table."""
-    check_target(path)
-    suffix = Path(path).suffix.lower()
-    if suffix in _PAGE_SUFFIXES:
-        return page(*views, title=title, text=text, table=table, columns=columns).save(path)
-    from matplotlib.figure import Figure
+    """Write views as a page or a figure.
 
-    canvas = draw_panels(Figure(), scenes_of(views), title, columns)
-    with replacing(path) as scratch:
-        canvas.savefig(scratch, format=suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
+    Parameters
+    ----------
+    path : str or path-like
+        A page (.html) or a figure (.png, .pdf, .svg, .jpg).
+    *views : View or array-like
+        One panel each. Bare coordinates count as a view.
+    title : str, default=None
+        Text above all panels.
+    text, table : default=None
+        As for `page`. A figure leaves them out.
+    columns : int, default=None
+        Panels to a row; by default up to three.
+
+    Examples
+    --------
+    >>> from embedkit import plot
+    >>> plot.save("map.html", plot.View([[0, 0], [1, 2]], ["a", "b"]))  # doctest: +SKIP
+    """
+    check_target(path)
+    if Path(path).suffix.lower() in _PAGE_SUFFIXES:
+        return plot.page(*views, title=title, text=text, table=table, columns=columns).save(path)
+    from embedkit.plot.figures.maps import save_figure
+
+    save_figure(Path(path), views, title, columns)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from embedkit.core.extras import require
 from embedkit.core.seeds import generator
 from embedkit.data.labels import on_host
 from embedkit.data.time.timeline import Timeline, split_frames, timeline_of_frames
+from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.plot import colors
 from embedkit.plot.view import View
 
@@ -27,8 +27,8 @@ class Scene:
     reference: np.ndarray
     timeline: Timeline | None
     n_stacked_units: int | None
-    notes: list[str]
-    color: Any = None  # pandas Series
+    notes: list[str] = field(default_factory=list)
+    color: pd.Series | None = None
     novelty: np.ndarray | None = None
     palette: colors.Palette = field(default_factory=lambda: colors.Palette([colors.PLAIN]))
     codes: np.ndarray = field(default_factory=lambda: np.zeros(1, np.intp))
@@ -36,6 +36,10 @@ class Scene:
     @property
     def caption(self) -> str:
         return " ".join(str(part) for part in (self.view.caption, *self.notes) if part)
+
+    @property
+    def is_3d(self) -> bool:
+        return self.points.shape[1] == 3
 
     @property
     def novel(self) -> np.ndarray:
@@ -51,17 +55,14 @@ class Scene:
             units = f" ({self.n_stacked_units:,} units)" if self.n_stacked_units else ""
             raise ValueError(f"{name} has {length:,} entries for {len(self.points):,} rows{units}.")
 
-    def column(self, name: str, values: Any) -> Any:
+    def column(self, name: str, values: VectorLike) -> pd.Series:
         """`values` as a pandas Series that fits this scene, matched by position."""
-        pd = require("pandas", "plot")
         if isinstance(values, list | tuple) and len(values) and np.ndim(values[0]) == 1:
             values = np.concatenate([on_host(part) for part in values])
         if not isinstance(values, pd.Series | pd.Categorical | pd.Index | list | tuple):
             values = on_host(values)
             if values.ndim == 0:
-                raise ValueError(
-                    f"{name} must have one value per row, not the single value {values.item()!r}."
-                )
+                raise ValueError(f"{name} must have one value per row, not only {values.item()!r}.")
             if values.ndim > 1 and values.shape[1:] not in ((1,), (self.n_stacked_units,)):
                 raise ValueError(f"{name} must have one value per row, but has shape {values.shape}.")
             values = values.ravel().astype({"S": str, "e": np.float32}.get(values.dtype.char, values.dtype))
@@ -81,7 +82,7 @@ class Scene:
         return self.view.size or float(np.clip(190 / np.sqrt(max(count, 1)), 0.6, 6.5))
 
 
-def scenes_of(views: Sequence[Any]) -> list[Scene]:
+def scenes_of(views: Sequence[View | MatrixLike]) -> list[Scene]:
     """One scene per view; bare coordinates count as a view."""
     if not views:
         raise ValueError("There is nothing to draw: pass at least one View.")
@@ -97,7 +98,7 @@ def grid_columns(n_panels: int, columns: int | None) -> int:
 
 
 def _scene(view: View) -> Scene:
-    embedding = _coordinates_of(view.embedding)
+    embedding = coordinates_of(view.embedding)
     frames, timeline, n_stacked_units = split_frames(embedding), None, None
     if frames is None:
         points = _table(embedding, "embedding")
@@ -110,11 +111,11 @@ def _scene(view: View) -> Scene:
             units = timeline.unit.reshape(len(frames), len(frames[0]))
             n_stacked_units = len(frames[0]) if (units == units[0]).all() else None
 
-    reference = points[:0] if view.reference is None else _table(_coordinates_of(view.reference), "reference")
+    reference = points[:0] if view.reference is None else _table(coordinates_of(view.reference), "reference")
     if reference.shape[1] != points.shape[1]:
         raise ValueError(f"The reference has {reference.shape[1]} dimensions and the map {points.shape[1]}.")
     reference = reference[~np.isnan(reference[:, 0])]
-    scene = Scene(view, points, reference, timeline if len(points) else None, n_stacked_units, notes=[])
+    scene = Scene(view, points, reference, timeline if len(points) else None, n_stacked_units)
     if unplaced := int(np.isnan(points[:, 0]).sum()):
         scene.notes.append(f"Rows without coordinates, not drawn: {unplaced:,}.")
     if points.shape[1] == 1:
@@ -129,22 +130,20 @@ def _scene(view: View) -> Scene:
     return scene
 
 
-def _coordinates_of(source: Any) -> Any:
+def coordinates_of(source: MatrixLike) -> MatrixLike:
     if hasattr(type(source), "transfer"):
         return source.embedding
     return getattr(source, "embedding_", source)
 
 
-def _table(values: Any, name: str) -> np.ndarray:
+def _table(values: MatrixLike, name: str) -> np.ndarray:
     try:
         table = on_host(values).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be coordinates, a fitted estimator or a Placement: {error}") from None
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or not 1 <= table.shape[1] <= 3:
-        raise ValueError(
-            f"{name} has shape {table.shape}, but a picture shows 1 to 3 columns of coordinates."
-        )
+        raise ValueError(f"{name} has shape {table.shape}, but a picture shows 1 to 3 columns.")
     table[~np.isfinite(table).all(axis=1)] = np.nan
     return table
 
@@ -153,10 +152,8 @@ def _spread_vertically(scene: Scene) -> None:
     """Points on a line hide each other, so give each unit a random height."""
     height, rng = 0.5 * scene.bounds()[1], generator(0, "heights")
     heights = rng.uniform(0, height, len(scene.points))
-    scene.points = np.column_stack(
-        [scene.points, heights[scene.timeline.unit] if scene.timeline else heights]
-    )
-    scene.reference = np.column_stack([scene.reference, rng.uniform(0, height, len(scene.reference))])
+    scene.points = np.c_[scene.points, heights[scene.timeline.unit] if scene.timeline else heights]
+    scene.reference = np.c_[scene.reference, rng.uniform(0, height, len(scene.reference))]
     scene.notes.append("The map has one dimension; heights are random.")
 
 
@@ -169,13 +166,12 @@ def _assign_colors(scenes: list[Scene]) -> None:
         view = scene.view
         name = view.color_name or scene.color.name or getattr(view.color, "name", None)
         numeric = scene.color.dtype.kind in "iuf"
-        groups[str(name) if name else None, None if name else position, numeric, view.categorical].append(
-            scene
-        )
+        key = (str(name) if name else None, None if name else position, numeric, view.categorical)
+        groups[key].append((scene, scene.color))
     for (name, _, _, categorical), members in groups.items():
-        column = require("pandas", "plot").concat([scene.color for scene in members], ignore_index=True)
+        column = pd.concat([color for _, color in members], ignore_index=True)
         categorical = colors.is_categorical(column) if categorical is None else categorical
         palette, codes = (colors.categories if categorical else colors.scale)(column, name)
-        cuts = np.cumsum([len(scene.color) for scene in members])[:-1]
-        for scene, own_codes in zip(members, np.split(codes, cuts), strict=True):
+        cuts = np.cumsum([len(color) for _, color in members])[:-1]
+        for (scene, _), own_codes in zip(members, np.split(codes, cuts), strict=True):
             scene.palette, scene.codes = palette, own_codes

@@ -202,7 +202,7 @@ def test_bad_input_is_named_and_leaves_the_old_file(name, view, message, tmp_pat
 
 
 def test_too_many_points_for_a_page_are_refused(monkeypatch):
-    monkeypatch.setattr("embedkit.plot.pages._MOST_POINTS", 7)
+    monkeypatch.setattr("embedkit.plot.pages.page._MOST_POINTS", 7)
     with pytest.raises(ValueError, match="holds 7 points"):
         plot.page(POINTS, POINTS)
 

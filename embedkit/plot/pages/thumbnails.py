@@ -3,11 +3,10 @@
 import base64
 import io
 import math
-from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from embedkit.core.extras import require
 from embedkit.data.labels import on_host
 from embedkit.plot.scene import Scene
 
@@ -15,7 +14,7 @@ _LONGEST_SIDE = 64
 _TILES = 16  # along each side of a sheet
 
 
-def thumbnails(scene: Scene) -> dict[str, Any]:
+def thumbnails(scene: Scene) -> dict[str, object]:
     images = _as_images(on_host(scene.view.images))
     scene.check_length("images", len(images))
     low, high = float(np.nanmin(images)), float(np.nanmax(images))
@@ -54,8 +53,7 @@ def _sheet(images: np.ndarray, low: float, high: float, size: tuple[int, int]) -
         tiles[start : start + len(row)] = np.rint(np.nan_to_num((row - low) * (255 / (high - low or 1))))
     pixels = tiles.reshape(_TILES, _TILES, height, width, channels).swapaxes(1, 2)
     pixels = pixels.reshape(_TILES * height, _TILES * width, channels)
-    pillow = require("PIL.Image", "plot")
-    sheet = pillow.fromarray(pixels[..., 0] if channels == 1 else pixels).resize(size, pillow.Resampling.BOX)
+    sheet = Image.fromarray(pixels[..., 0] if channels == 1 else pixels).resize(size, Image.Resampling.BOX)
     # Photographs are several times smaller as JPEG; small grey images stay exact.
     kind = "png" if channels == 1 and height * width <= 32 * 32 else "jpeg"
     file = io.BytesIO()

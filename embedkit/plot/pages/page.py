@@ -11,15 +11,17 @@ from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
 
 import numpy as np
+import pandas as pd
+from plotly.offline import get_plotlyjs
 
 from embedkit.core.atomic import replacing
-from embedkit.core.extras import require
+from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.plot import colors
+from embedkit.plot.pages.thumbnails import thumbnails
 from embedkit.plot.scene import Scene, grid_columns, scenes_of
-from embedkit.plot.thumbnails import thumbnails
+from embedkit.plot.view import View
 
 _MOST_POINTS = 10_000_000
 _LARGEST_PANEL_BYTES = 500_000_000  # browsers cannot hold a longer string
@@ -27,11 +29,24 @@ _LARGEST_PANEL_BYTES = 500_000_000  # browsers cannot hold a longer string
 
 @dataclass(frozen=True)
 class Page:
-    """An HTML page. As a notebook cell's last value it shows itself."""
+    """An HTML page. As a notebook cell's last value it shows itself.
+
+    Attributes
+    ----------
+    html : str
+        The whole page.
+    """
 
     html: str = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An old file is replaced only once the new one is whole.
+        """
         with replacing(path) as scratch:
             scratch.write_text(self.html, encoding="utf-8", errors="replace")
 
@@ -40,14 +55,33 @@ class Page:
 
 
 def page(
-    *views: Any,
+    *views: View | MatrixLike,
     title: str | None = None,
     text: str | Sequence[str] | None = None,
-    table: Any = None,
+    table: MatrixLike = None,
     columns: int | None = None,
 ) -> Page:
-    """Interactive maps, `columns` to a row, with paragraphs of `text` above and a `table` below."""
-    library = require("plotly.offline", "plot").get_plotlyjs()
+    """Interactive maps in one HTML page that works offline.
+
+    Parameters
+    ----------
+    *views, title, columns
+        As for `save`.
+    text : str or sequence of str, default=None
+        Paragraphs above the maps.
+    table : data frame or dict of columns, default=None
+        A table below the maps.
+
+    Returns
+    -------
+    Page
+
+    Examples
+    --------
+    >>> from embedkit import plot
+    >>> plot.page(plot.View([[0, 0], [1, 2]], ["a", "b"]), title="Two rows").html[:15]
+    '<!doctype html>'
+    """
     scenes = scenes_of(views)
     n_points = sum(len(scene.points) + len(scene.reference) for scene in scenes)
     if n_points > _MOST_POINTS:
@@ -65,54 +99,50 @@ def page(
             columns=grid_columns(len(scenes), columns),
             panels="".join(map(_panel, scenes)),
             table="" if table is None else _table(table),
-            library=library,
+            library=get_plotlyjs(),
             script="\n".join(map(_asset, ("data.js", "tooltip.js", "controls.js", "panel.js"))),
         )
     )
 
 
 def _asset(name: str) -> str:
-    return files("embedkit.plot").joinpath("assets", name).read_text(encoding="utf-8")
+    return files("embedkit.plot.pages").joinpath("assets", name).read_text(encoding="utf-8")
 
 
-def _tag(name: str, text: Any) -> str:
+def _tag(name: str, text: object) -> str:
     return f"<{name}>{escape(str(text))}</{name}>" if text else ""
 
 
-def _table(table: Any) -> str:
-    frame = require("pandas", "plot").DataFrame(_named_columns(table))
+def _table(table: MatrixLike) -> str:
+    frame = pd.DataFrame(_named_columns(table))
     cells = frame.map(lambda value: f"{value:.4g}" if isinstance(value, float) else value)
     head = "".join(f"<th>{escape(name)}</th>" for name in cells.columns)
     rows = ("".join(f"<td>{escape(str(cell))}</td>" for cell in row) for row in cells.itertuples(index=False))
     return f"<table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
 
-def _named_columns(table: Any) -> dict[str, Any]:
+def _named_columns(table: MatrixLike) -> dict[str, VectorLike]:
     if isinstance(table, Mapping) or hasattr(table, "columns"):
-        return {str(name): table[name] for name in getattr(table, "columns", table)}
+        return {str(name): table[name] for name in list(getattr(table, "columns", ())) or table}
     return {str(getattr(table, "name", None) or ""): table}
 
 
 def _panel(scene: Scene) -> str:
     data = json.dumps(_panel_data(scene), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     if len(data) > _LARGEST_PANEL_BYTES:
-        raise ValueError(
-            f"A map of {len(data) / 1e6:,.0f} MB would not open; pass fewer images or hover columns."
-        )
+        raise ValueError(f"A map of {len(data) / 1e6:,.0f} MB would not open; pass fewer images or columns.")
     return (
         f'<figure>{_tag("h2", scene.view.title)}<div class="map"></div><div class="controls"></div>'
         f'{_tag("figcaption", scene.caption)}<script type="application/json">{data}</script></figure>'
     )
 
 
-def _panel_data(scene: Scene) -> dict[str, Any]:
+def _panel_data(scene: Scene) -> dict[str, object]:
     centre, half = scene.bounds()
     view, palette = scene.view, scene.palette
     columns = {} if scene.color is None else {palette.name or "colour": scene.color}
     if view.hover is not None:
-        columns |= {
-            name: scene.column("hover", values) for name, values in _named_columns(view.hover).items()
-        }
+        columns |= {name: scene.column("hover", cells) for name, cells in _named_columns(view.hover).items()}
     if scene.novelty is not None:
         columns.setdefault("novelty", scene.column("novelty", scene.novelty.round(4)))
     n_shown = len(scene.timeline.unit_ids) if scene.timeline else len(scene.points)
@@ -131,7 +161,7 @@ def _panel_data(scene: Scene) -> dict[str, Any]:
     }
 
 
-def _time_data(scene: Scene) -> dict[str, Any] | None:
+def _time_data(scene: Scene) -> dict[str, object] | None:
     timeline = scene.timeline
     if timeline is None:
         return None
@@ -145,7 +175,7 @@ def _time_data(scene: Scene) -> dict[str, Any] | None:
     }
 
 
-def _hover_column(column: Any) -> dict[str, Any]:
+def _hover_column(column: pd.Series) -> dict[str, object]:
     if column.dtype.kind == "f":
         values = column.to_numpy(np.float64, na_value=np.nan)
         single = column.dtype.itemsize <= 4

@@ -3,24 +3,31 @@
 import textwrap
 from typing import Any
 
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.lines import Line2D
+
 from embedkit.plot import colors
 from embedkit.plot.scene import Scene
 
+Style = dict[str, Any]  # Matplotlib's keyword arguments
+
 # Without these, Matplotlib would typeset a label such as "$x$" as mathematics.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL: Style = {"parse_math": False, "usetex": False}
 
 _LONGEST_LABEL = 40
 _LEGEND_ROWS = 21
 
 
-def printable(text: Any, width: int) -> str:
+def printable(text: object, width: int) -> str:
     """Wrapped text without the control characters that have no glyph and would corrupt an SVG file."""
     lines = ["".join(char if char.isprintable() else " " for char in line) for line in str(text).splitlines()]
     return "\n".join(textwrap.fill(line, width) for line in lines)
 
 
-def draw_key(ax: Any, scene: Scene, with_colors: bool) -> None:
-    """Explain the colours beside the map, and the grey and the rings with them or, by a scale, on the map."""
+def draw_legend(ax: Axes, scene: Scene, with_colors: bool) -> None:
+    """The legend or colour bar. A legend without categories goes under the map."""
     palette = scene.palette
     listed = (palette.legend or {}) if with_colors else {}
     entries = [(label, {"color": palette.colors[code]}) for code, label in listed.items()]
@@ -41,11 +48,9 @@ def draw_key(ax: Any, scene: Scene, with_colors: bool) -> None:
         _color_bar(ax, palette, palette.limits)
 
 
-def _legend(ax: Any, entries: list[tuple[str, Any]], title: str | None, place: dict[str, Any]) -> None:
-    from matplotlib.lines import Line2D
-
+def _legend(ax: Axes, entries: list[tuple[str, Style]], title: str | None, place: Style) -> None:
     handles = [Line2D([], [], marker="o", linestyle="", **style) for _, style in entries]
-    spacing = {"handletextpad": 0.1, "columnspacing": 0.6, "borderaxespad": 0}
+    spacing: Style = {"handletextpad": 0.1, "columnspacing": 0.6, "borderaxespad": 0}
     # Labels are set afterwards, because Matplotlib drops those that start with an underscore.
     legend = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize=9, **spacing, **place)
     for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
@@ -56,10 +61,7 @@ def _legend(ax: Any, entries: list[tuple[str, Any]], title: str | None, place: d
         legend.get_title().set(**LITERAL)
 
 
-def _color_bar(ax: Any, palette: colors.Palette, limits: tuple[float, float]) -> None:
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
+def _color_bar(ax: Axes, palette: colors.Palette, limits: tuple[float, float]) -> None:
     ramp = ScalarMappable(Normalize(*limits), colors.COLORMAP)
     bar = ax.figure.colorbar(ramp, cax=ax.inset_axes((1.02, 0.2, 0.03, 0.6)))
     bar.outline.set_visible(False)

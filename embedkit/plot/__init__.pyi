@@ -1,0 +1,12 @@
+from .descent import Descent as Descent
+from .figures.curves import loss as loss
+from .figures.curves import sweep as sweep
+from .figures.maps import figure as figure
+from .figures.maps import scatter as scatter
+from .figures.maps import trails as trails
+from .files import check_target as check_target
+from .files import save as save
+from .pages.page import Page as Page
+from .pages.page import page as page
+from .report import save_report as save_report
+from .view import View as View
