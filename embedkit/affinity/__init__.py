@@ -9,10 +9,17 @@ from embedkit.affinity.bandwidths import (
 )
 from embedkit.affinity.joint import symmetrize
 from embedkit.affinity.neighbors.indexes import NeighborIndex, build_index
-from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
+from embedkit.affinity.probabilities import (
+    Conditional,
+    own_probabilities,
+    query_probabilities,
+    segment_probabilities,
+)
 
 __all__ = [
     "Affinities",
+    "Conditional",
     "NeighborIndex",
     "Neighbors",
     "Perplexity",
@@ -20,6 +27,8 @@ __all__ = [
     "check_perplexity",
     "conditional_probabilities",
     "neighbor_count",
-    "segment_neighbors",
+    "own_probabilities",
+    "query_probabilities",
+    "segment_probabilities",
     "symmetrize",
 ]

@@ -10,12 +10,11 @@ from torch import Tensor
 from embedkit.affinity.bandwidths import (
     Perplexity,
     check_perplexity,
-    conditional_probabilities,
     neighbor_count,
 )
 from embedkit.affinity.joint import symmetrize
 from embedkit.affinity.neighbors.indexes import NeighborIndex, build_index
-from embedkit.affinity.neighbors.kernels.scan import Neighbors
+from embedkit.affinity.probabilities import own_probabilities, query_probabilities
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, computing, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation
@@ -80,7 +79,8 @@ class Affinities:
             )
             self.n_neighbors = k
             self.index = build_index(features, metric, metric_params, chosen, exact=k == n - 1)
-            indices, p = self._calibrated(self.index.own_neighbors(k))
+            (indices, distances), p = own_probabilities(self.index, self.perplexity, k)
+            del distances  # as large as p
             order = self.index.order
             self.order = torch.arange(n, device=chosen) if order is None else order
             one_way = _sum_of_squares(p)
@@ -90,7 +90,7 @@ class Affinities:
         self.comparison: dict[str, Any] = {"scale": scale, "metric": metric, "metric_params": metric_params}
 
     @classmethod
-    def from_graph(cls, weights: Any, *, device: DeviceLike = "auto") -> "Affinities":
+    def from_graph(cls, weights: MatrixLike, *, device: DeviceLike = "auto") -> "Affinities":
         """From a square matrix of non-negative similarities, which is symmetrised and normalised."""
         matrix = scipy.sparse.csr_array(as_matrix(weights, min_rows=2, name="weights"), dtype=np.float64)
         n = matrix.shape[0]
@@ -122,16 +122,14 @@ class Affinities:
             raise ValueError("Affinities made from a graph have only a joint P.")
         with computing(self.n_jobs):
             if X is None:
-                found = self.index.own_neighbors(self.n_neighbors)
+                found, p = own_probabilities(self.index, self.perplexity, self.n_neighbors)
             else:
-                found = self.index.query(self.space.transform(X), self.n_neighbors)
-            indices, p = self._calibrated(found)
-        matrix = Graph.from_rows(indices.clamp(min=0), p).to_scipy(self.n_rows)
+                found, p = query_probabilities(
+                    self.index, self.space.transform(X), self.perplexity, self.n_neighbors
+                )
+        matrix = Graph.from_rows(found.indices.clamp(min=0), p).to_scipy(self.n_rows)
         matrix.eliminate_zeros()
         return matrix.sorted_indices()
-
-    def _calibrated(self, found: Neighbors) -> tuple[Tensor, Tensor]:
-        return found.indices, conditional_probabilities(found.distances, self.perplexity)
 
 
 def _sum_of_squares(values: Tensor) -> float:

@@ -6,16 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import (
-    NeighborIndex,
-    Perplexity,
-    check_perplexity,
-    conditional_probabilities,
-    neighbor_count,
-    symmetrize,
-)
-from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
-from embedkit.core.arguments import check_number
+from embedkit.affinity import NeighborIndex, Perplexity, check_perplexity, neighbor_count, own_probabilities
+from embedkit.core.arguments import check_dof
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.seeds import generator
 from embedkit.data.matrices import bounded
@@ -41,7 +33,7 @@ def kl_divergence(
 
     Values compare only between maps of the same rows, at the same `perplexity` and `dof`.
     """
-    dof = check_number("dof", dof, above=0)
+    dof = check_dof(dof)
     with computing(n_jobs):
         X, Y = paired(X, Y)
         n = len(Y)
@@ -50,14 +42,10 @@ def kl_divergence(
         points = torch.tensor(bounded(Y - np.median(Y, axis=0)), dtype=torch.float32, device=chosen)
         index = index_for(X, len(rows), k, metric, chosen)
         # Other indexes compare a chosen row with every other, so all rows at once are quicker.
-        if len(rows) < n and isinstance(index, DenseIndex):
-            edges = _sampled_edge_cost(
-                index, points, torch.as_tensor(rows, device=chosen), k, perplexity, dof
-            )
+        if len(rows) < n and index.quick_for_samples:
+            edges = _sampled_edge_cost(index, points, torch.as_tensor(rows, device=chosen), perplexity, dof)
         else:
-            found = index.own_neighbors(k)
-            graph = symmetrize(found.indices, conditional_probabilities(found.distances, perplexity))
-            edges = edge_cost(points, graph, dof=dof)
+            edges = edge_cost(points, own_probabilities(index, perplexity).joint(), dof=dof)
         queries = points[scored_rows(n, max(len(rows) ** 2 // n, _FEWEST_ROWS_FOR_Z))]
         mean_kernel_sum = float(exact_repulsion(queries, points, dof).sums.mean(dtype=torch.float64)) - 1
         if mean_kernel_sum < 1e-4:
@@ -68,19 +56,16 @@ def kl_divergence(
 
 
 def _sampled_edge_cost(
-    index: NeighborIndex, points: Tensor, rows: Tensor, k: int, perplexity: Perplexity, dof: float
+    index: NeighborIndex, points: Tensor, rows: Tensor, perplexity: Perplexity, dof: float
 ) -> Tensor:
     """log(n·p / w) on one edge of each row, drawn by p(j|i). Its mean is that of `edge_cost`."""
-    found = index.own_neighbors(k, rows)
-    p = conditional_probabilities(found.distances, perplexity)
+    found, p = own_probabilities(index, perplexity, rows=rows)
     strata = (generator(0, "edges").permutation(len(rows)) + 0.5) / len(rows)  # steadier than free draws
     draws = torch.tensor(strata[:, None], dtype=p.dtype, device=p.device)
     cumulative = p.cumsum(dim=1)
     picks = (cumulative < draws * cumulative[:, -1:]).sum(dim=1, keepdim=True)
     others, forward = found.indices.gather(1, picks)[:, 0].long(), p.gather(1, picks)[:, 0]
-    found = index.own_neighbors(k, others)
-    backward = (
-        conditional_probabilities(found.distances, perplexity) * (found.indices == rows[:, None])
-    ).sum(dim=1)
+    found, p = own_probabilities(index, perplexity, rows=others)
+    backward = (p * (found.indices == rows[:, None])).sum(dim=1)
     squared = (points[rows] - points[others]).square().sum(dim=1)
     return ((forward + backward) / 2).log() + dof * torch.log1p(squared / dof)

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import Affinities, Perplexity
-from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
-from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
-from embedkit.core.arguments import check_choice, check_integer, check_number, check_seed
+from embedkit.core.arguments import check_choice, check_dof, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.progress import Callback, reporting
@@ -126,7 +124,7 @@ class TSNE(ReferenceEstimator):
         repulsion = Repulsion(
             check_method(self.method, n_components),
             check_number("angle", self.angle, low=0, high=1),
-            check_number("dof", self.dof, low=0.01, high=1000),
+            check_dof(self.dof),
         )
         early_stop = EarlyStop(
             check_integer("n_iter_without_progress", self.n_iter_without_progress, low=-1),
@@ -229,10 +227,8 @@ class TSNE(ReferenceEstimator):
             return torch.tensor(given - given.mean(axis=0), dtype=torch.float32, device=rank.device)
         if self.init == "spectral":
             layout = spectral_layout(affinities.graph, self.n_components, seed)[rank.cpu()]
-        elif self.init == "pca" and isinstance(index, DenseIndex):
-            layout = pca_layout(index.points.cpu().numpy(), self.n_components, seed)
-        elif self.init == "pca" and isinstance(index, PairwiseIndex) and index.metric != "precomputed":
-            layout = pca_layout(index.reference, self.n_components, seed)
+        elif self.init == "pca" and index and (features := index.features) is not None:
+            layout = pca_layout(features, self.n_components, seed)
         else:
             layout = random_layout(n, self.n_components, seed)
         return layout * size

@@ -6,9 +6,11 @@ import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from embedkit.affinity import build_index
 from embedkit.affinity.neighbors import nn_descent
+from embedkit.affinity.neighbors.distances import METRICS
 from embedkit.affinity.neighbors.indexes import pairwise
 from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import computing
@@ -48,7 +50,7 @@ def test_small_inputs_are_searched_exactly(seed):
 
 @pytest.mark.filterwarnings("ignore:Data was converted to boolean")
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize("metric", sorted(set(pairwise.METRICS) - {"precomputed", "matching"}))
+@pytest.mark.parametrize("metric", sorted(set(METRICS) - {"precomputed", "matching"}))
 def test_every_metric_agrees_with_scikit_learn(metric, sparse):
     rng = np.random.default_rng(0)
     X = rng.random((70, 2)) if metric == "haversine" else rng.random((70, 24)) * (rng.random((70, 24)) < 0.6)
@@ -84,6 +86,47 @@ def test_callables_and_metric_params():
         np.testing.assert_allclose(
             build_index(X, metric, {"p": 3}).own_neighbors(4).distances, truth, rtol=1e-5
         )
+
+
+def test_a_metric_function_gets_sparse_rows_as_in_scikit_learn():
+    X = scipy.sparse.random_array((25, 9), density=0.5, format="csr", random_state=0)
+
+    def metric(a, b):
+        return abs(a - b).sum() + (a != b).nnz
+
+    truth = nearest(pairwise_distances(X, metric=metric), 4, np.arange(25))
+    np.testing.assert_allclose(build_index(X, metric).own_neighbors(4).distances, truth, rtol=1e-6)
+
+
+def test_mahalanobis_takes_a_covariance_as_in_scikit_learn():
+    X, params = np.random.default_rng(0).normal(size=(40, 3)), {"V": np.diag([1, 9, 0.1]) + 0.05}
+    truth = NearestNeighbors(metric="mahalanobis", metric_params=params).fit(X).kneighbors()[0]
+    np.testing.assert_allclose(build_index(X, "mahalanobis", params).own_neighbors(5).distances, truth, 1e-6)
+
+
+@pytest.mark.parametrize("d", [2, 10, 500])
+def test_matrices_that_are_not_distances_are_refused(d):
+    X = np.random.default_rng(d).normal(size=(200, d))
+    distances = cdist(X, X)
+    similar, graph = np.exp(-distances / distances.mean()), kneighbors_graph(X, 15, mode="distance")
+    graph = scipy.sparse.csr_array(graph)
+    for valid in (distances, graph, distances + np.eye(200) * 1e-3):
+        build_index(valid, "precomputed")
+    weights = (graph != 0).multiply(similar).tocsr()
+    for wrong in (similar, np.corrcoef(X), *[weights, similar - np.eye(200)] * (d < 500)):
+        with pytest.raises(ValueError, match="similarities"):
+            build_index(wrong, "precomputed")
+    for half in (np.triu(distances), np.tril(distances), scipy.sparse.triu(graph, format="csr")):
+        with pytest.raises(ValueError, match="one triangle"):
+            build_index(half, "precomputed")
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_distance_rounded_below_zero_is_zero(form):
+    distances = pairwise_distances(np.random.default_rng(0).random((50, 4)), metric="cosine")
+    distances[3, 7] = distances[7, 3] = distances[9, 9] = -1e-7
+    found = build_index(form(distances), "precomputed").own_neighbors(4)
+    assert (found.indices[3, 0], found.distances[3, 0]) == (7, 0)
 
 
 SHAPES = {
@@ -143,12 +186,12 @@ WIDE = {
 def test_rounding_wide_rows_loses_no_neighbour(shape, d):
     index = build_index(WIDE[shape](np.random.default_rng(d), d).astype(np.float32))
     found = index.own_neighbors(20, torch.arange(1200))
-    assert "shortlist" in vars(index.search.cells)
+    assert "quantized" in vars(index.search.cells)
     distances = cdist(index.points, index.points)
     np.testing.assert_allclose(found.distances, nearest(distances, 20, np.arange(1200)), rtol=1e-5)
     np.testing.assert_allclose(np.take_along_axis(distances, found.indices.numpy(), 1), found.distances, 1e-5)
     if shape == "noise":  # ordinary rows need no second scan
-        assert "panels" not in vars(index.search.cells)
+        assert "packed" not in vars(index.search.cells)
 
 
 @pytest.mark.parametrize("d", [6, 200])

@@ -1,1 +1,1 @@
-"""Neighbour indexes and their kernels."""
+"""Neighbour search: the indexes, their kernels, and the approximate searches that they use."""

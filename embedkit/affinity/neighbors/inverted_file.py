@@ -7,6 +7,7 @@ from math import ceil
 import torch
 from torch import Tensor
 
+from embedkit.affinity.kmeans import lloyd
 from embedkit.affinity.neighbors.copies import with_few_copies
 from embedkit.affinity.neighbors.kernels.scan import Cells, Neighbors, scan
 from embedkit.affinity.neighbors.recall import RECALL, RECALL_SAMPLE, recall_is_enough
@@ -24,14 +25,14 @@ _PROBE_ELEMENTS = 1 << 25
 
 @storable("inverted_file")
 @dataclass
-class CellSearch:
+class InvertedFile:
     """Searches the cells whose centres are nearest to a query. All distances here are squared.
 
     A query's answer depends on that query alone, never on its batch.
     """
 
     cells: Cells
-    centres: "CellSearch | None" = None  # None when the search is exact
+    centres: "InvertedFile | None" = None  # None when the search is exact
     widths: dict[int, int] = field(default_factory=dict)  # cells to search, by number of neighbours
 
     def check_stored(self) -> None:
@@ -41,29 +42,37 @@ class CellSearch:
             raise ValueError("the cells do not match their centres")
 
     @classmethod
-    def build(cls, points: Tensor, *, exact: bool = False) -> "CellSearch":
+    def build(cls, points: Tensor, *, exact: bool = False) -> "InvertedFile":
         n = len(points)
         if exact or n <= EXACT_ROWS:
             return cls(Cells.single(points))
         n_cells = n // _CELL_SIZE
         training = points[_sample(points, n_cells * _TRAINING_ROWS_PER_CELL)]
-        centres = training[_sample(training, n_cells)]
-        for _ in range(_KMEANS_ROUNDS):
-            order, counts = cls.build(centres)._group(training)
-            centres = torch.segment_reduce(training[order], "mean", lengths=counts[counts > 0])
+        seeds = training[_sample(training, n_cells)]
+        centres, _ = lloyd(
+            seeds,
+            [training] * _KMEANS_ROUNDS,
+            lambda rows, centres: cls.build(centres)._nearest(rows),
+            torch.float32,
+        )
         search = cls.build(centres)
         order, counts = search._group(points)
         return cls(Cells(points, order, starts_from(counts)), search)
 
+    def _nearest(self, points: Tensor) -> Tensor:
+        return self.query(points, 1).indices[:, 0]
+
     def _group(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        nearest = self.query(points, 1).indices[:, 0]
+        nearest = self._nearest(points)
         return nearest.argsort(stable=True), torch.bincount(nearest, minlength=len(self.cells.points))
 
     def query(self, queries: Tensor, k: int, skip: Tensor | None = None) -> Neighbors:
         """The k nearest points to each query, leaving out its row in `skip`."""
+        if not len(queries):
+            return Neighbors.empty(queries, k)
         width = self._width(k)
         found = self._search(queries, k, skip, width)
-        if width and found.indices.numel() and int(found.indices.min()) < 0:
+        if width and int(found.indices.min()) < 0:
             short = (found.indices[:, -1] < 0).nonzero()[:, 0]
             repair = self._search(queries[short], k, None if skip is None else skip[short], 0)
             found.indices[short], found.distances[short] = repair
@@ -74,9 +83,7 @@ class CellSearch:
         n_cells = len(self.cells.starts) - 1
         parts = slices(len(queries), _PROBE_ELEMENTS // (width or n_cells))
         if len(parts) > 1:
-            found = Neighbors(
-                queries.new_empty((len(queries), k), dtype=torch.int32), queries.new_empty((len(queries), k))
-            )
+            found = Neighbors.empty(queries, k)
             # Taken cell by cell, a part's queries still share their visits.
             order = torch.arange(len(queries), device=queries.device)
             if self.centres:

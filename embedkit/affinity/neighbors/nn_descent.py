@@ -2,24 +2,21 @@
 
 import threading
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
+from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
 from embedkit.affinity.neighbors.recall import RECALL_SAMPLE, recall_is_enough
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import centred, robust_frame, sample_rows, unit_for
-from embedkit.data.types import Matrix, is_sparse
-
-if TYPE_CHECKING:
-    from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
+from embedkit.data.types import Matrix, Metric, is_sparse
 
 # The metrics that pynndescent defines as scikit-learn does, with their power of the data's scale.
-_DEGREES = {
+_DEGREES: dict[Metric, int] = {
     **dict.fromkeys(("euclidean", "manhattan", "cityblock", "l1", "chebyshev", "minkowski"), 1),
     **dict.fromkeys(("cosine", "correlation", "canberra", "braycurtis", "hamming", "jaccard", "dice"), 0),
 }
@@ -27,7 +24,7 @@ _DEGREES = {
 _one_at_a_time = threading.Lock()  # Numba's workqueue pool aborts the process on concurrent use
 
 
-def graph_neighbors(index: "PairwiseIndex", k: int) -> Neighbors | None:
+def graph_neighbors(index: NeighborIndex, k: int) -> Neighbors | None:
     """Every reference row's neighbours, or None if the search cannot serve the metric or reach the recall."""
     if index.metric not in _DEGREES or set(index.params) - {"p"} or 8 * k > index.n_rows:
         return None
@@ -35,7 +32,7 @@ def graph_neighbors(index: "PairwiseIndex", k: int) -> Neighbors | None:
     sample = torch.from_numpy(sample_rows(index.n_rows, RECALL_SAMPLE))
     truth = index.own_neighbors(k, sample).distances
     for width in (max(30, k + 1), max(60, 2 * k)):
-        found = _without_self(*_descend(rows, index, width), k, index.device)
+        found = _without_self(*_descend(rows, index, width), k, truth.device)
         if recall_is_enough(_true_distances(index, sample, found.indices[sample]), truth):
             if not _DEGREES[index.metric]:
                 found.distances.div_(index.unit)
@@ -45,9 +42,10 @@ def graph_neighbors(index: "PairwiseIndex", k: int) -> Neighbors | None:
     return None
 
 
-def _in_float32(index: "PairwiseIndex") -> Matrix:
+def _in_float32(index: NeighborIndex) -> Matrix:
     """The rows at a place and scale that float32 can hold, with the same distances in `index.unit`."""
-    rows = index.reference
+    rows = index.features
+    assert rows is not None
     centre, reach = robust_frame(rows)
     if _DEGREES[index.metric]:
         rows = centred(rows, centre) / index.unit
@@ -56,7 +54,7 @@ def _in_float32(index: "PairwiseIndex") -> Matrix:
     return (scipy.sparse.csr_matrix(rows) if is_sparse(rows) else rows).astype(np.float32)
 
 
-def _true_distances(index: "PairwiseIndex", rows: Tensor, neighbors: Tensor) -> Tensor:
+def _true_distances(index: NeighborIndex, rows: Tensor, neighbors: Tensor) -> Tensor:
     """Our own distances to the neighbours found: a search must not be judged by the ones that it reports."""
     chosen, columns = rows.numpy(), neighbors.cpu().numpy()
     parts = parallel_map(
@@ -64,10 +62,10 @@ def _true_distances(index: "PairwiseIndex", rows: Tensor, neighbors: Tensor) -> 
         slices(len(chosen), 16),
     )
     distances = np.where(columns < 0, np.inf, np.concatenate(parts) / index.unit)
-    return torch.tensor(distances, dtype=torch.float32, device=index.device)
+    return torch.tensor(distances, dtype=torch.float32, device=neighbors.device)
 
 
-def _descend(rows: Matrix, index: "PairwiseIndex", width: int) -> tuple[np.ndarray, np.ndarray]:
+def _descend(rows: Matrix, index: NeighborIndex, width: int) -> tuple[np.ndarray, np.ndarray]:
     with _one_at_a_time, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find")  # short rows are repaired
         from pynndescent import NNDescent

@@ -47,6 +47,9 @@ def _with_new_records(node: Any) -> Any:
     match node:
         case list():
             return [_with_new_records(item) for item in node]
+        case {"$": "record", "type": "pairwise_index", "fields": {"metric": "precomputed"} as fields}:
+            kept = {name: fields[name] for name in ("n_rows", "device", "unit")}
+            return node | {"type": "precomputed_distances", "fields": kept}
         case {"$": "record", "type": old, "fields": fields}:
             kind = _RECORDS.get(old, old)
             return node | {"type": kind, "fields": _renamed(_with_new_records(fields), _FIELDS.get(kind, {}))}

@@ -7,13 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import (
-    build_index,
-    conditional_probabilities,
-    neighbor_count,
-    symmetrize,
-)
-from embedkit.affinity.neighbors.indexes.euclidean import DenseIndex
+from embedkit.affinity import build_index, neighbor_count, segment_probabilities
 from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
@@ -86,7 +80,7 @@ def frame_graph(
     require_memory(_BYTES_PER_NEIGHBOR * n * k, device, job, "Fit fewer frames and add the rest by update.")
     starts = np.cumsum([0, *sizes])
     # Small frames are searched in batches; the others get an index each.
-    can_batch = isinstance(build_index(features[:1], metric, params), DenseIndex)
+    can_batch = build_index(features[:1], metric, params).batches_segments
     alone = np.flatnonzero(sizes > (EXACT_ROWS if can_batch else 0))
     marks = np.searchsorted(starts, np.arange(0, n, _ROWS_PER_BATCH))
     batches = list(pairwise(np.unique([*marks, *alone, *(alone + 1), len(sizes)])))
@@ -98,14 +92,8 @@ def frame_graph(
         index = build_index(
             features[starts[first] : starts[last]], metric, params, device, exact=len(own) > 1
         )
-        k = neighbor_count(perplexity, int(own.max()) - 1)
-        if isinstance(index, DenseIndex) and len(own) > 1:
-            found = index.segment_neighbors(starts_from(counts), k)
-        else:
-            found = index.own_neighbors(k)
         highest = ((counts - 1) / _UNITS_PER_PERPLEXITY).clamp_(min=1).repeat_interleave(counts)
-        p = [conditional_probabilities(found.distances, highest.clamp(max=value)) for value in perplexity]
-        graph = symmetrize(found.indices, torch.stack(p).mean(dim=0))
+        graph = segment_probabilities(index, counts, perplexity, highest).joint()
         graph.columns += int(starts[first])
         return graph
 

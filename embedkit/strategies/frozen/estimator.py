@@ -9,7 +9,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from embedkit.affinity import Perplexity, build_index, check_perplexity
-from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
@@ -69,7 +68,7 @@ class ReferenceEstimator(Saveable, MapEstimator):
         reference, space = self._fitted()
         values = space.check(X, owner=type(self).__name__)
         # Limiting the thread pools is a tenth of one row's time, and only a matrix product would use them.
-        has_product = space.axes is not None or isinstance(reference.index, PairwiseIndex)
+        has_product = space.axes is not None or reference.index.uses_blas
         serial = values.shape[0] == 1 and not has_product and reference.is_complete
         with nullcontext() if serial else computing(self.n_jobs), self._placing_progress() as callback:
             fields = reference.collect(values, names, space=space, callback=callback)

@@ -1,7 +1,7 @@
 """A neighbour index with map coordinates for its rows: all that placing new rows takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import (
+    Conditional,
     NeighborIndex,
     Neighbors,
     Perplexity,
     check_perplexity,
-    conditional_probabilities,
     neighbor_count,
+    own_probabilities,
+    query_probabilities,
 )
-from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.core.arguments import check_number
 from embedkit.core.device import chunk_elements, require_memory
 from embedkit.core.modelfile.codec import storable
@@ -26,7 +27,7 @@ from embedkit.core.seeds import generator
 from embedkit.core.tensors import column_medians
 from embedkit.core.threads import slices
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, is_sparse
+from embedkit.data.types import Matrix
 from embedkit.forces.centroid_tree import CentroidTree, spatial_order
 from embedkit.novelty.calibration import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
 from embedkit.optimize.insertion import insert
@@ -44,7 +45,7 @@ class _ScaledMap(NamedTuple):
 
     origin: Tensor
     points: Tensor
-    pyramid: CentroidTree
+    tree: CentroidTree
 
 
 @storable("reference_map")
@@ -85,8 +86,8 @@ class ReferenceMap:
     ) -> "ReferenceMap":
         """For a t-SNE map of the index's rows. `embedding` lies on the index's device."""
         reference = cls(index, embedding.clone(), check_perplexity(perplexity), float(dof), novelty=novelty)
-        if isinstance(index, PairwiseIndex) and index.metric == "precomputed":
-            reference.complete()._forget_distances()
+        if index.precomputed:  # the matrix is the caller's, is n × n, and is of no use to new rows
+            reference.index = reference.complete().index.without_distances()
         return reference
 
     def adopt(self, kernel_scale: float | None, seed: int) -> None:
@@ -95,13 +96,12 @@ class ReferenceMap:
         n_bytes = n_pairs * (40 + 24 * self.embedding.shape[1])
         job = f"Checking a map over {self._k:,} neighbours"
         require_memory(n_bytes, self.embedding.device, job, "Use a lower perplexity.")
-        rows, found = self._calibrate(seed)
-        p = conditional_probabilities(found.distances, self.perplexity)
+        rows, (found, p) = self._calibrate(seed)
         sample = MapSample.of(self.embedding, rows, found, p)
         sample.check_correspondence()
         self.order = spatial_order(sample.points)
         self.kernel_scale = float(kernel_scale or sample.kernel_scale(self.order, self.dof))
-        self._forget_distances()
+        self.index = self.index.without_distances()
 
     def complete(self) -> "ReferenceMap":
         """Do now the work that the first placement would do."""
@@ -114,24 +114,19 @@ class ReferenceMap:
     def is_complete(self) -> bool:
         return self.novelty is not None and "_scaled_map" in vars(self)
 
-    def _forget_distances(self) -> None:
-        # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
-        if isinstance(self.index, PairwiseIndex) and self.index.metric == "precomputed":
-            self.index = replace(self.index, reference=None)
-
     @cached_property
     def _k(self) -> int:
         others = self.index.n_rows - 1
         return max(neighbor_count(self.perplexity, others), min(SCORED_NEIGHBORS, others))
 
-    def _calibrate(self, seed: int) -> tuple[Tensor, Neighbors]:
+    def _calibrate(self, seed: int) -> tuple[Tensor, Conditional]:
         """Learn what ordinary rows score; returns the sample and its neighbours."""
         n = self.index.n_rows
         sample = np.sort(generator(seed, "calibration").choice(n, min(n, CALIBRATION_ROWS), replace=False))
         rows = torch.as_tensor(sample, device=self.embedding.device)
-        found = self.index.own_neighbors(self._k, rows)
-        self.novelty = NoveltyScale.fit(_score(found))
-        return rows, found
+        conditional = own_probabilities(self.index, self.perplexity, self._k, rows)
+        self.novelty = NoveltyScale.fit(_score(conditional.neighbors))
+        return rows, conditional
 
     @cached_property
     def _scaled_map(self) -> _ScaledMap:
@@ -156,11 +151,7 @@ class ReferenceMap:
         springs: tuple[Tensor, Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
-        (m, width), index = values.shape, self.index
-        if not isinstance(index, PairwiseIndex):
-            width = index.points.shape[1]
-        elif is_sparse(values) or index.metric == "precomputed":
-            width = 0  # the rows are not copied at their full width
+        m, width = values.shape[0], self.index.query_width(values)
         chunks = slices(m, 4 * chunk_elements(self.embedding.device) // max(self._k, width)) or [slice(0, 0)]
         parts = []
         for step, rows in enumerate(chunks, start=1):
@@ -172,13 +163,8 @@ class ReferenceMap:
         return dict(zip(names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
     def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":
-        origin, points, pyramid = self._scaled_map
-        m, k = features.shape[0], self._k
-        if m:
-            found = self.index.query(features, k)
-        else:
-            found = Neighbors(points.new_empty((0, k), dtype=torch.int32), points.new_empty((0, k)))
-        p = conditional_probabilities(found.distances, self.perplexity)
+        origin, points, tree = self._scaled_map
+        found, p = query_probabilities(self.index, features, self.perplexity, self._k)
 
         # The divergence alone may put a near copy of a reference row anywhere among their common
         # neighbours, so a spring to that row stiffens as the two become equal.
@@ -190,8 +176,8 @@ class ReferenceMap:
             anchors = anchors.where(free[:, None], in_units(springs[0], origin, self.kernel_scale))
             stiffness = stiffness.where(free, (springs[1] * self.kernel_scale**2).float())
             is_copy &= free
-        ties = NewRows(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
-        positions, kl = insert(points, pyramid, ties, self.dof)
+        rows = NewRows(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
+        positions, kl = insert(points, tree, rows, self.dof)
 
         positions = origin.add(positions, alpha=self.kernel_scale).to(self.embedding.dtype)
         embedding = self.embedding.index_select(0, nearest).where(is_copy[:, None], positions)

@@ -1,51 +1,62 @@
-"""Neighbour indexes for every metric, behind one interface."""
+"""Neighbours of dense rows under every metric that is Euclidean distance between suitable points."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
-from embedkit.affinity.neighbors.inverted_file import CellSearch
+from embedkit.affinity.neighbors.distances import Params
+from embedkit.affinity.neighbors.indexes.base import NeighborIndex
+from embedkit.affinity.neighbors.inverted_file import InvertedFile
 from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
-from embedkit.core.device import CPU
+from embedkit.core.graph import starts_from
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import ANGULAR, bounded, dense, directions, robust_frame, sample_rows, unit_for
-from embedkit.data.types import Matrix, Metric, MetricParams, is_sparse
+from embedkit.data.types import Matrix, Metric, is_sparse
 
 _SQUARED = ("sqeuclidean", *ANGULAR)  # these are squared Euclidean distances between suitable points
-_ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "euclidean"}
 
 
 @storable("euclidean_rows")
 @dataclass
-class DenseIndex:
-    """Serves every metric that is Euclidean distance between centred or normalised rows.
-
-    Points are in multiples of `unit`, which is 1 unless the data's scale is too extreme for float32.
-    """
+class EuclideanIndex(NeighborIndex):
+    """Searches an inverted file of the centred or normalised rows, in multiples of `unit`."""
 
     metric: str
     centre: np.ndarray
     unit: float
-    search: CellSearch
+    search: InvertedFile
+
+    uses_blas = False
+    batches_segments = quick_for_samples = True
+
+    def __post_init__(self) -> None:
+        self.n_rows, self.params = len(self.points), {}
 
     def check_stored(self) -> None:
         if self.centre.shape != (self.points.shape[1] - (self.metric in ANGULAR),):
             raise ValueError("the index does not match its points")
 
     @classmethod
-    def build(cls, features: np.ndarray, metric: str, device: torch.device, exact: bool) -> "DenseIndex":
+    def serves(cls, features: Matrix, metric: Metric, params: Params) -> bool:
+        return metric in ("euclidean", *_SQUARED) and not params and not is_sparse(features)
+
+    @classmethod
+    def build(
+        cls, features: Matrix, metric: Metric, params: Params, device: torch.device, exact: bool
+    ) -> Self:
+        metric = str(metric)
         if metric in ANGULAR:
             centre, unit = robust_frame(directions(features[sample_rows(len(features), 512)], metric))[0], 1.0
         else:
             centre, reach = robust_frame(features)
             unit = unit_for(reach)
         points = _embed(features, metric, centre, unit).to(device)
-        return cls(metric, centre, unit, CellSearch.build(points, exact=exact))
+        return cls(metric, centre, unit, InvertedFile.build(points, exact=exact))
 
     @property
     def points(self) -> Tensor:
@@ -53,26 +64,25 @@ class DenseIndex:
         return self.search.cells.points
 
     @property
-    def n_rows(self) -> int:
-        return len(self.points)
+    def features(self) -> np.ndarray:
+        return self.points.cpu().numpy()
+
+    def query_width(self, features: Matrix) -> int:
+        return self.points.shape[1]
 
     @property
     def distance_unit(self) -> float:
-        """What a reported distance of 1 is in the metric."""
         return self.unit * self.unit if self.metric in _SQUARED else self.unit
 
     @property
     def order(self) -> Tensor | None:
-        """An order of the rows that keeps neighbours close, if the index knows one."""
         return self.search.cells.order if self.search.centres else None
 
     def query(self, features: Matrix, k: int) -> Neighbors:
-        """The k nearest reference rows to each new row."""
         queries = _embed(features, self.metric, self.centre, self.unit).to(self.points.device)
         return self._in_metric(self.search.query(queries, k))
 
     def own_neighbors(self, k: int, rows: Tensor | None = None) -> Neighbors:
-        """The k nearest other rows to every reference row, or to those in `rows`."""
         if rows is not None:
             rows = rows.to(self.points.device)
             return self._in_metric(self.search.query(self.points[rows], k, rows))
@@ -91,9 +101,10 @@ class DenseIndex:
         points = self.points.double()  # in float32 a matrix product would spoil small distances
         return points, points.square().sum(dim=1)
 
-    def segment_neighbors(self, starts: Tensor, k: int) -> Neighbors:
-        """The k nearest other rows to every row, within its own run `starts[s]:starts[s + 1]`."""
-        return self._in_metric(segment_neighbors(self.points, starts, k))
+    def segment_neighbors(self, counts: Tensor, k: int) -> Neighbors:
+        if len(counts) == 1:
+            return self.own_neighbors(k)
+        return self._in_metric(segment_neighbors(self.points, starts_from(counts), k))
 
     def _in_metric(self, found: Neighbors) -> Neighbors:
         if self.metric not in _SQUARED:
@@ -117,25 +128,3 @@ def _embed(features: Matrix, metric: str, centre: np.ndarray, unit: float) -> Te
 
     parallel_map(fill, slices(n, (1 << 16) // d))
     return torch.from_numpy(points)
-
-
-NeighborIndex = DenseIndex | PairwiseIndex
-
-
-def build_index(
-    features: Matrix,
-    metric: Metric = "euclidean",
-    metric_params: MetricParams = None,
-    device: torch.device = CPU,
-    *,
-    exact: bool = False,
-) -> NeighborIndex:
-    """The quickest index that serves `metric` on these checked rows. `exact` forbids approximation."""
-    if not (metric_params is None or isinstance(metric_params, dict)):
-        raise ValueError(f"metric_params must be a dict or None; got {metric_params!r}.")
-    params = dict(metric_params or {})
-    if isinstance(metric, str) and (not params or (metric == "minkowski" and params == {"p": 2})):
-        metric, params = _ALIASES.get(metric, metric), {}
-        if metric in ("euclidean", *_SQUARED) and not is_sparse(features):
-            return DenseIndex.build(features, metric, device, exact)
-    return PairwiseIndex.build(features, metric, params, device, exact)

@@ -32,7 +32,7 @@ def quantizing_pays(n_columns: int, n_candidates: float, k: int) -> bool:
 class QuantizedPoints:
     def __init__(self, points: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
         self.points, self.centre = points, np.median(points[sample_rows(len(points), 128)], axis=0)
-        self.panels = PackedPoints(self._rounded(points), order, starts, rounded=True)
+        self.packed = PackedPoints(self._rounded(points), order, starts, rounded=True)
 
     def _rounded(self, rows: np.ndarray) -> np.ndarray:
         """Two int16 coordinates in the bits of each float32, then their unit and the squared length."""
@@ -47,7 +47,7 @@ class QuantizedPoints:
         """As `PackedPoints.nearest`, and the queries whose answers are in doubt."""
         m, d = queries.shape
         rounded = self._rounded(queries)
-        listed, rough = self.panels.nearest(rounded, probes, _length(k), skip)
+        listed, rough = self.packed.nearest(rounded, probes, _length(k), skip)
         order = probes[:, 0].argsort(kind="stable")  # queries of one cell list the same points
         indices, distances = np.empty((m, k), np.int32), np.empty((m, k), np.float32)
 

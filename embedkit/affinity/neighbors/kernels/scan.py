@@ -23,6 +23,13 @@ class Neighbors(NamedTuple):
     indices: Tensor  # (rows, k) int32
     distances: Tensor  # (rows, k) float32
 
+    @classmethod
+    def empty(cls, queries: Tensor, k: int) -> "Neighbors":
+        """Room for the answers to these queries."""
+        return cls(
+            queries.new_empty((len(queries), k), dtype=torch.int32), queries.new_empty((len(queries), k))
+        )
+
 
 @storable("partition")
 @dataclass
@@ -46,16 +53,16 @@ class Cells:
         return cls(points, torch.arange(n, device=device), torch.tensor([0, n], device=device))
 
     @cached_property
-    def panels(self) -> PackedPoints:
+    def packed(self) -> PackedPoints:
         return PackedPoints(as_array(self.points), as_array(self.order), as_array(self.starts))
 
     @cached_property
-    def shortlist(self) -> QuantizedPoints:
+    def quantized(self) -> QuantizedPoints:
         return QuantizedPoints(*map(as_array, (self.points, self.order, self.starts)))
 
     def release(self) -> None:
         """Free the kernels' copies of the points until the next search."""
-        for copy in ("panels", "shortlist"):
+        for copy in ("packed", "quantized"):
             self.__dict__.pop(copy, None)
 
     def __getstate__(self) -> dict[str, Tensor]:
@@ -69,13 +76,13 @@ def _scan_kernel(
     points, wanted = as_array(queries), as_array(probes.int())
     own = np.full(m, -1, np.int32) if skip is None else as_array(skip.int())
     if quantizing_pays(d, len(cells.order) / n_cells * probes.shape[1], k):
-        indices, distances, doubts = cells.shortlist.nearest(points, wanted, k, own)
+        indices, distances, doubts = cells.quantized.nearest(points, wanted, k, own)
         if len(doubts):
-            indices[doubts], distances[doubts] = cells.panels.nearest(
+            indices[doubts], distances[doubts] = cells.packed.nearest(
                 points[doubts], wanted[doubts], k, own[doubts]
             )
     else:
-        indices, distances = cells.panels.nearest(points, wanted, k, own)
+        indices, distances = cells.packed.nearest(points, wanted, k, own)
     return Neighbors(torch.from_numpy(indices), torch.from_numpy(distances))
 
 

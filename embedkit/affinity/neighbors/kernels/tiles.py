@@ -25,7 +25,7 @@ _TILE = 8  # panels that stay in the cache while a block's queries pass
 
 
 class PackedPoints:
-    """Points cell by cell, 16 side by side. With `rounded`, they and their queries come from `shortlist`."""
+    """Points cell by cell, 16 side by side. With `rounded`, they and their queries are quantized."""
 
     def __init__(
         self, points: np.ndarray, order: np.ndarray, starts: np.ndarray, rounded: bool = False

@@ -1,0 +1,30 @@
+"""Lloyd's iteration for k-means. Callers bring their own seeding and nearest-centre search."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+
+def group_means(values: Tensor, groups: Tensor, count: int, precision: torch.dtype = torch.float64) -> Tensor:
+    """The mean of `values` in each of `count` groups, zero for an empty one, summed in a fixed order."""
+    lengths = torch.bincount(groups, minlength=count)
+    ordered = values[groups.argsort(stable=True)].to(precision)
+    sums = torch.segment_reduce(ordered, "sum", lengths=lengths, unsafe=True, initial=0)
+    return (sums / lengths.clamp(min=1).view(-1, *[1] * (values.ndim - 1))).float()
+
+
+def lloyd(
+    centres: Tensor,
+    samples: Sequence[Tensor],
+    assign: Callable[[Tensor, Tensor], Tensor],
+    precision: torch.dtype = torch.float64,
+) -> tuple[Tensor, Tensor]:
+    """One round on each of `samples`. Returns the centres that kept points, and the last sample's groups.
+
+    `assign(points, centres)` gives the position of each point's nearest centre.
+    """
+    for points in samples:
+        used, groups = assign(points, centres).unique(return_inverse=True)
+        centres = group_means(points, groups, len(used), precision)
+    return centres, groups

@@ -1,0 +1,43 @@
+"""Exact neighbours from blocks of distances, a few queries at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
+from embedkit.affinity.neighbors.kernels.selection import nearest_in_block
+from embedkit.core.threads import parallel_map, slices
+
+BLOCK_ELEMENTS = 1 << 19
+
+
+def nearest_by_blocks(
+    distances_of: Callable[[slice], np.ndarray],
+    shape: tuple[int, int],
+    k: int,
+    unit: float,
+    skip: np.ndarray | None,
+    device: torch.device,
+) -> Neighbors:
+    """The k smallest in each row of a matrix of `shape`, whose rows `distances_of` computes on demand.
+
+    `skip` names for each row a column to leave out. Distances come in multiples of `unit`.
+    """
+    m, width = shape
+    indices, distances = np.empty((m, k), np.int32), np.empty((m, k), np.float32)
+
+    def fill(rows: slice) -> None:
+        block = distances_of(rows)
+        if not block.min() >= 0:
+            row, column = np.argwhere(~(block >= 0))[0]
+            raise ValueError(
+                f"Negative values in data: distances must be numbers of at least 0, but row "
+                f"{rows.start + row} has {block[row, column]:g}."
+            )
+        if skip is not None:
+            block[np.arange(len(block)), skip[rows]] = np.inf
+        indices[rows], distances[rows] = nearest_in_block(block, k, unit)
+
+    parallel_map(fill, slices(m, max(8, BLOCK_ELEMENTS // width)))
+    return Neighbors(torch.from_numpy(indices).to(device), torch.from_numpy(distances).to(device))

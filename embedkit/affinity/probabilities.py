@@ -1,0 +1,55 @@
+"""The one path from rows to P: find their neighbours in an index, then calibrate a Gaussian over them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from embedkit.affinity.bandwidths import (
+    Perplexity,
+    check_perplexity,
+    conditional_probabilities,
+    neighbor_count,
+)
+from embedkit.affinity.joint import symmetrize
+from embedkit.affinity.neighbors.indexes import NeighborIndex
+from embedkit.affinity.neighbors.kernels.scan import Neighbors
+from embedkit.core.graph import Graph
+from embedkit.data.types import Matrix
+
+
+class Conditional(NamedTuple):
+    """Some rows' neighbours, and p(j|i) over them."""
+
+    neighbors: Neighbors
+    p: Tensor  # (rows, k), each row summing to 1
+
+    def joint(self, order: Tensor | None = None) -> Graph:
+        """n times the joint P, if these are all of an index's own rows. It may overwrite `p`."""
+        return symmetrize(self.neighbors.indices, self.p, order)
+
+
+def own_probabilities(
+    index: NeighborIndex, perplexity: Perplexity, k: int | None = None, rows: Tensor | None = None
+) -> Conditional:
+    """From the index's own rows, or those in `rows`, to the others. `k` follows the perplexity by default."""
+    found = index.own_neighbors(k or neighbor_count(perplexity, index.n_rows - 1), rows)
+    return Conditional(found, conditional_probabilities(found.distances, perplexity))
+
+
+def query_probabilities(
+    index: NeighborIndex, features: Matrix, perplexity: Perplexity, k: int | None = None
+) -> Conditional:
+    """From new rows to the index's."""
+    found = index.query(features, k or neighbor_count(perplexity, index.n_rows - 1))
+    return Conditional(found, conditional_probabilities(found.distances, perplexity))
+
+
+def segment_probabilities(
+    index: NeighborIndex, counts: Tensor, perplexity: Perplexity, highest: Tensor
+) -> Conditional:
+    """Within consecutive runs of `counts` rows. `highest` caps each row's perplexity."""
+    found = index.segment_neighbors(counts, neighbor_count(perplexity, int(counts.max()) - 1))
+    capped = [highest.clamp(max=value) for value in check_perplexity(perplexity)]
+    p = torch.stack([conditional_probabilities(found.distances, values) for values in capped]).mean(dim=0)
+    return Conditional(found, p)
