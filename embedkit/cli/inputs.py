@@ -1,22 +1,19 @@
 """Reading a command's input, and saying what was read."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from embedkit.cli.console import say
 from embedkit.cli.options import Mapping
 from embedkit.io.tables.columns import select, select_one
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.table import Table
-from embedkit.io.tables.values import MAX_CLASSES, as_keys, as_labels
+from embedkit.io.tables.values import as_keys, as_labels, class_column
 
-_LABEL_NAME = re.compile(
-    r"(?i)(predicted_.*|labels?|class|target|y|cluster|category|cell_?type|leiden|louvain)"
-)
 _DOMINANT_SHARE = 0.5
 
 
@@ -39,27 +36,19 @@ class Input:
     def name(self, request: str) -> str:
         return select_one(request, self.table.carried.column_names)
 
-    def column(self, request: str) -> Any:
+    def column(self, request: str) -> pa.ChunkedArray:
         return self.table.carried[self.name(request)]
 
     def labels(self, requests: Sequence[str] | None) -> dict[str, np.ndarray]:
         """The columns asked for; by default, the carried column that looks most like classes."""
-        names = select(requests, self.table.carried.column_names) if requests else self._class_column()
-        return {name: as_labels(self.table.carried[name], self.reader.numbers) for name in names}
+        carried = self.table.carried
+        names = select(requests, carried.column_names) if requests else [class_column(carried)]
+        return {name: as_labels(carried[name], self.reader.numbers) for name in names if name is not None}
 
     def hover(self, requests: Sequence[str] | None = None) -> dict[str, np.ndarray] | None:
         carried = self.table.carried
         names = select(requests, carried.column_names) if requests else carried.column_names[:6]
         return {name or "row": as_keys(carried[name]) for name in names} or None
-
-    def _class_column(self) -> list[str]:
-        carried = self.table.carried
-        if named := [name for name in carried.column_names if _LABEL_NAME.fullmatch(name)]:
-            return named[:1]
-        for name in carried.column_names:
-            if 1 < len(set(as_keys(carried[name]))) <= min(MAX_CLASSES, len(carried) // 2):
-                return [name]
-        return []
 
 
 def coloured_by(labels: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -72,19 +61,13 @@ def usual_perplexity(requested: float | None, n_rows: int) -> float:
 
 
 def _variance_share(table: Table) -> str:
-    from embedkit.data.matrices import column_moments
+    from embedkit.data.variance import variance_shares
 
-    magnitude = max(abs(float(table.features.max())), abs(float(table.features.min())))
-    is_extreme = magnitude > 1e100 or 0 < magnitude < 1e-100  # squares would overflow or vanish
-    deviations = column_moments(table.features / magnitude if is_extreme else table.features)[1]
-    if not deviations.any():
+    shares = variance_shares(table.features)
+    if not shares.any():
         return "All rows are equal."
-    largest = int(deviations.argmax())
-    share = 1 / np.square(deviations / deviations[largest]).sum()
+    largest = int(shares.argmax())
     name = table.feature_names[largest] if table.feature_names else f"column {largest + 1}"
-    advice = (
-        "; --scale would weigh the columns equally"
-        if share > max(_DOMINANT_SHARE, 1.5 / len(deviations))
-        else ""
-    )
-    return f"Unscaled: the largest feature, {name}, has {share:.0%} of the variance{advice}."
+    dominates = shares[largest] > max(_DOMINANT_SHARE, 1.5 / len(shares))
+    advice = "; --scale would weigh the columns equally" if dominates else ""
+    return f"Unscaled: the largest feature, {name}, has {shares[largest]:.0%} of the variance{advice}."

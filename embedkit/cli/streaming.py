@@ -7,7 +7,7 @@ import numpy as np
 
 from embedkit.cli.console import say
 from embedkit.cli.placing import Placer
-from embedkit.io.stream.line_codecs import Rows
+from embedkit.io.stream.rows import Rows
 from embedkit.strategies.frozen import Placement
 from embedkit.strategies.parametric.stream import StreamBatch
 

@@ -10,12 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from embedkit.io.stream import arrivals as arrivals_module
-from embedkit.io.stream import line_codecs
-from embedkit.io.stream.arrivals import arrivals, line_batches
+from embedkit.io.stream import rows as rows_module
+from embedkit.io.stream.arrivals import arrivals
 from embedkit.io.stream.read import read_stream
+from embedkit.io.tables import text as text_module
 from embedkit.io.tables.columns import Choice
 from embedkit.io.tables.table import ReadOptions
+from embedkit.io.tables.text import line_batches
 
 NAMED = Choice(model_names=["a", "b", "c"], model_width=3)
 UNNAMED = Choice(model_width=3)
@@ -64,7 +65,7 @@ def sums(records):
 )
 def test_spellings(data, choice):
     assert sums(run(data, choice)) == [123, 456.5]
-    assert sums(run(data, choice, cuts=range(200))) == [123, 456.5]
+    assert sums(run(data, choice, cuts=range(4, len(data)))) == [123, 456.5]  # all but a BOM
 
 
 def test_a_bad_csv_line_is_flagged_in_its_place():
@@ -132,7 +133,7 @@ def test_a_stream_without_the_features_is_an_error(data, message):
 
 
 def test_an_endless_line_is_cut_and_flagged(monkeypatch):
-    for module in (arrivals_module, line_codecs):
+    for module in (text_module, rows_module):
         monkeypatch.setattr(module, "MAX_LINE", 100)
     data = "1,2,3\n1,2," + "0" * 5000 + "\n1,2,3\n"
     assert sums(run(data, cuts=range(0, 5000, 50))) == [123, None, 123]
@@ -143,7 +144,9 @@ def test_a_line_is_handed_over_before_the_next_is_awaited():
         yield b"1,2,3\r"
         pytest.fail("read ahead")
 
-    assert next(read_stream(line_batches(pieces()), ReadOptions(), NAMED)).features.tolist() == [[1, 2, 3]]
+    assert next(read_stream(line_batches(pieces(), None), ReadOptions(), NAMED)).features.tolist() == [
+        [1, 2, 3]
+    ]
 
 
 def test_arrivals_lose_nothing():

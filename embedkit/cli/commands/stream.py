@@ -9,9 +9,10 @@ def stream(model: SavedModel, reading: Reading, machine: Machine) -> None:
     """Place CSV or JSON Lines from standard input as they arrive. A bad line is flagged, not fatal."""
     from embedkit.cli.placing import Placer
     from embedkit.cli.streaming import Streamer
-    from embedkit.io.stream.arrivals import ahead, arrivals, line_batches
+    from embedkit.io.stream.arrivals import ahead, arrivals
     from embedkit.io.stream.read import read_stream
     from embedkit.io.tables.table import abridged
+    from embedkit.io.tables.text import line_batches
 
     options = reading.read_options()
     streamer = Streamer(Placer(model, machine))

@@ -1,6 +1,5 @@
 """Batches of CSV lines to features and back."""
 
-import csv
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,21 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io.stream.line_codecs import Line, Rows, unreadable
+from embedkit.io.stream.rows import Rows, unreadable
 from embedkit.io.tables.columns import match_names
 from embedkit.io.tables.dialect import Dialect
 from embedkit.io.tables.layout import TableLayout, column_names, filled_length, uncommented
 from embedkit.io.tables.numbers import NumberReader, is_quantity
 from embedkit.io.tables.results import with_results
+from embedkit.io.tables.text import Line
 from embedkit.io.tables.totals import Totals
 from embedkit.io.tables.write import delimited
-
-
-def split_line(text: str, dialect: Dialect) -> list[str]:
-    try:
-        return list(next(dialect.reader([text])))
-    except csv.Error as error:
-        raise ValueError(f"a quote does not pair up ({error})") from None
 
 
 class CsvCodec:
@@ -56,7 +49,7 @@ class CsvCodec:
         if not self.layout.named or unreadable(text):
             return None
         try:
-            cells = uncommented(split_line(text, self.dialect))
+            cells = uncommented(self.dialect.split(text))
             if any(map(is_quantity, cells)):
                 return None
             names = column_names(cells[: filled_length(cells)], filled_length(cells))
@@ -98,7 +91,7 @@ class CsvCodec:
     def _split(self, row: int, text: str, errors: dict[int, str]) -> list[str]:
         try:
             if not (problem := unreadable(text)):
-                cells = split_line(text, self.dialect)
+                cells = self.dialect.split(text)
                 if not (problem := self.layout.misfit(cells)):
                     return cells
         except ValueError as error:

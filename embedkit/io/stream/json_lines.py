@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io.stream.line_codecs import Line, Rows, unreadable
+from embedkit.io.stream.rows import Rows, unreadable
 from embedkit.io.tables.columns import Choice, choose_features
 from embedkit.io.tables.results import displaced, result_column, short_floats
 from embedkit.io.tables.table import Block
+from embedkit.io.tables.text import Line
 
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 

@@ -1,19 +1,19 @@
 """A stream of CSV or JSON Lines: its first lines show which, and where the features are."""
 
-import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from embedkit.io.stream.csv_lines import CsvCodec, split_line
+from embedkit.io.stream.csv_lines import CsvCodec
 from embedkit.io.stream.json_lines import JsonCodec, decode_json
-from embedkit.io.stream.line_codecs import Codec, Line, Rows, unreadable
+from embedkit.io.stream.rows import Codec, Rows, unreadable
 from embedkit.io.tables.columns import Choice, choose_features, match_names, model_columns
 from embedkit.io.tables.dialect import Dialect
 from embedkit.io.tables.layout import TableLayout, column_names, filled_length, uncommented
 from embedkit.io.tables.numbers import is_missing, is_quantity
 from embedkit.io.tables.table import Block, ReadOptions, abridged
+from embedkit.io.tables.text import Line
 
 MAX_OPENING_LINES = 100
 
@@ -67,9 +67,9 @@ class _Opening:
             if isinstance(decode_json(text), dict | list):
                 self.codec = JsonCodec(self.choice)
                 return
-        dialect = Dialect.of([text[: 1 << 17] + "\n"], self.options.delimiter)
+        dialect = Dialect.of([text], self.options.delimiter)
         try:
-            cells = split_line(text, dialect)
+            cells = dialect.split(text)
         except ValueError:
             return
         if filled_length(cells) and self._is_header(names := uncommented(cells[: filled_length(cells)])):
@@ -81,12 +81,12 @@ class _Opening:
                     dialect, layout, model_columns(known, layout.names), self.options.decimal
                 )
         elif self.header is not None and self.header[1].delimiter in text:
-            with suppress(csv.Error):
-                self._try_row(
-                    next(self.header[1].reader([text])),
-                    self.header[1],
-                    self._layout(self.header[2], self.header[0]),
-                )
+            number, dialect, names = self.header
+            try:
+                cells = dialect.split(text)
+            except ValueError:
+                return
+            self._try_row(cells, dialect, self._layout(names, number))
         else:
             self._try_row(cells, dialect, TableLayout(column_names([], filled_length(cells)), False, 0, 0))
 

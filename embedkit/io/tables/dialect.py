@@ -2,9 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,8 +10,8 @@ import pyarrow.csv
 
 from embedkit.io.tables.numbers import count_matches
 
-# Long words and punctuation say nothing about the delimiter, and can stall its detection for minutes.
-_ODD_WORD = re.compile(r'[^,;\t| "\n]{29,}|[^,;\t| "\n\w.:+-]')
+_QUOTED = re.compile(r'"[^"]*"')
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -23,37 +21,40 @@ class Dialect:
 
     @classmethod
     def of(cls, lines: list[str], delimiter: str | None) -> "Dialect":
-        if delimiter is None:
-            import clevercsv
+        """The dialect of a table's first lines. Their later half lies below any title."""
+        body = [_QUOTED.sub("0", line[:4096]).strip(" ") for line in lines[len(lines) // 2 :][:25]]
+        common = [mark for mark in ",\t;| " if 2 * sum(mark in line for line in body) > len(body)]
+        marks = [mark for mark in common if mark != " "] or common or [","]
+        # Commas are decimal marks too, and text holds any sign: the delimiter is what sets numbers apart.
+        mark = delimiter or max(marks, key=lambda mark: _score(mark.join(body).split(mark)))
+        widest = max(lines, key=lambda line: line.count(mark))
+        return cls(mark, mark == " " or 0 < widest.count(mark + " ") == widest.strip().count(mark))
 
-            found = clevercsv.Detector().detect(_ODD_WORD.sub("x", "".join(lines)), list(",;\t| "))
-            delimiter = (found and found.delimiter) or ","
-        widest = max(lines, key=lambda line: line.count(delimiter))
-        spaces = widest.count(delimiter + " ")
-        return cls(delimiter, delimiter == " " or 0 < spaces == widest.strip().count(delimiter))
-
-    def reader(self, lines: Iterable[str]) -> Any:
+    def split(self, line: str) -> list[str]:
         if self.delimiter == " ":
-            lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
-        # Without `strict`, one unclosed quote would swallow the rows after it.
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
+            line = line.replace("\t", " ").strip(" ")
+        try:
+            return next(
+                csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
+            )
+        except csv.Error as error:
+            raise ValueError(f"has an unpaired quote or an overlong cell ({error})") from None
 
     def is_blank(self, line: str) -> bool:
-        return not line.strip(self.delimiter + ' \t\n"\x1a')
-
-    def _quotes_are_plain(self, lines: list[str]) -> bool:
-        """Whether quotes enclose whole cells within each line, where Arrow and `reader` agree."""
-        mark = f"\\x{ord(self.delimiter):02x}"
-        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-        return count_matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*\\n?$") == len(lines)
+        return not line.strip(self.delimiter + ' \t"\x1a')
 
     def split_quickly(self, lines: list[str], names: list[str]) -> pa.Table | None:
-        """Columns of text, if each line is one complete row; otherwise None."""
-        text = "\n".join(lines)  # Arrow skips the empty lines that this makes between ended ones
-        if not lines or ('"' in text and (self.padded or not self._quotes_are_plain(lines))):
+        """Columns of text, if each line is one complete row that Arrow reads as `split` does; else None."""
+        text = "\n".join([line.strip(" \t") for line in lines] if self.delimiter == " " else lines)
+        mark = f"\\x{ord(self.delimiter):02x}"
+        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+        if not lines or (
+            '"' in text
+            and (self.padded or count_matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*$") < len(lines))
+        ):
             return None
         if self.delimiter == " ":
-            text = "\n".join([" ".join(line.split()) for line in lines])
+            text = re.sub("  +", " ", text.replace("\t", " "))
         elif self.padded:
             text = text.replace(self.delimiter + " ", self.delimiter)
         width = len(names)
@@ -72,3 +73,8 @@ class Dialect:
         if len(table) != len(lines) or (trailing and pc.max(pc.binary_length(table[width])).as_py()):
             return None
         return table.select(range(width)).rename_columns(names)
+
+
+def _score(cells: list[str]) -> tuple[int, int]:
+    """The digits in cells that are whole numbers or decimals; for a line of names, how many cells."""
+    return sum(map(str.isdigit, "".join(filter(_NUMBER.fullmatch, cells)))), len(cells)

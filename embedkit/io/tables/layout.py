@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
@@ -41,6 +42,17 @@ class TableLayout:
         by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
         n = len(rows)
         return make_cells({name: by_column.slice(j * n, n) for j, name in enumerate(self.names)}, n)
+
+    def gather(self, rows: Iterable[Row], unit: str) -> tuple[pa.Table, np.ndarray]:
+        """Rows as columns and positions. A comment is skipped; any other misfit is an error."""
+        kept, positions = [], []
+        for position, cells in rows:
+            if not (misfit := self.misfit(cells)):
+                kept.append(cells)
+                positions.append(position)
+            elif not (cells[0] + " ").startswith("# "):
+                raise ValueError(f"{unit} {position} {misfit}")
+        return self.columns(kept), np.array(positions, dtype=np.int64)
 
 
 def filled_length(cells: list[str]) -> int:

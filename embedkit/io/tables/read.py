@@ -3,29 +3,18 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io.tables import binary
 from embedkit.io.tables.columns import Choice, choose_features, in_model_order, model_columns, select
+from embedkit.io.tables.formats import reader_for
 from embedkit.io.tables.numbers import NumberReader, is_quantity
 from embedkit.io.tables.table import Block, ReadOptions, Table, abridged, make_cells
-from embedkit.io.tables.text import COMPRESSIONS, text_blocks
 from embedkit.io.tables.totals import Totals
-from embedkit.io.tables.workbook import workbook_blocks
 
-_READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Block]]] = {
-    ".parquet": binary.parquet_blocks,
-    ".pq": binary.parquet_blocks,
-    ".npy": binary.npy_blocks,
-    ".npz": binary.npz_blocks,
-    ".h5ad": binary.h5ad_blocks,
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], workbook_blocks),
-}
-_UNREAD = {".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".feather", ".mat", ".mtx", ".rds", ".loom"}
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, UnicodeError)
 _TOO_LARGE = "Fit a sample, then run `embedkit place`, which reads in chunks."
 
@@ -74,20 +63,10 @@ class TableReader:
         except OSError as error:
             raise ValueError(f"{self.path}: {error.strerror or error}") from None
 
-    def _blocks(self) -> Iterator[Block]:
-        name = self.path.name.lower()
-        suffix = Path(name).suffix
-        inner = Path(name.removesuffix(suffix)).suffix if suffix in (*COMPRESSIONS, ".zip") else suffix
-        if inner in _UNREAD or (inner in _READERS and suffix not in _READERS):
-            raise ValueError(
-                "the formats are delimited text (also compressed), Parquet, xlsx, npy, npz and h5ad"
-            )
-        return _READERS.get(suffix, text_blocks)(self.path, self.options)
-
     def _chunks(self) -> Iterator[Table]:
         features: list[str] | None = None
         totals, last = Totals(), None
-        for block in self._blocks():
+        for block in reader_for(self.path)(self.path, self.options):
             if block.matrix is not None:
                 yield self._from_matrix(block)
                 continue

@@ -1,10 +1,14 @@
 """What the readers take and give."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    from embedkit.data.types import Matrix
 
 # Files are read in blocks of about this many bytes, which bounds the memory of a chunked read.
 BLOCK_BYTES = 8 << 20
@@ -68,6 +72,29 @@ class _NamedArray(np.ndarray):
 def make_cells(columns: dict[str, Any], n_rows: int) -> pa.Table:
     """An Arrow table that knows its length even without columns."""
     return pa.table(columns) if columns else pa.table({"": pa.nulls(n_rows)}).select([])
+
+
+def block_rows(width: int) -> int:
+    return max(BLOCK_BYTES // (8 * max(width, 8)), 256)
+
+
+def matrix_blocks(
+    rows: Callable[[int, int], "Matrix"], shape: tuple[int, int], cells: pa.Table
+) -> Iterator[Block]:
+    n_rows, step = shape[0], block_rows(shape[1])
+    for start in range(0, max(n_rows, 1), step):
+        stop = min(start + step, n_rows)
+        part = cells.slice(start, stop - start) if cells.num_columns else make_cells({}, stop - start)
+        yield Block(part, np.arange(start + 1, stop + 1), matrix=rows(start, stop))
+
+
+def choose_entry(key: str | None, names: list[str], kind: str) -> str:
+    """The entry of a file that `--key` names, or its only one."""
+    if key in names or (key is None and len(names) == 1):
+        return key or names[0]
+    raise ValueError(
+        f"choose a {kind} with --key: {abridged(names, 20)}" if names else f"the file holds no {kind}"
+    )
 
 
 def abridged(names: list[str], limit: int = 8) -> str:

@@ -10,7 +10,6 @@ _SUM = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt):?\s*$"
 _MEAN = r"(?i)^\s*(average|avg|mean|mittelwert):?\s*$"
 _LABEL_COLUMNS = 8
 _FOOTER_ROWS = 4
-_FEWEST_UNLABELLED = 10  # among fewer rows, one may equal the sum of the others by chance
 
 
 class Totals:
@@ -35,15 +34,13 @@ class Totals:
 
     @np.errstate(all="ignore")
     def footer(self, values: np.ndarray, carried: pa.Table) -> int | None:
-        """Given the table's last block again, its row of means or of unlabelled sums, if it has one."""
+        """Given the table's last block again, its row of means, if it has one."""
         means = _rows_called(_MEAN, carried)
         if len(means) == 1 and (below := len(values) - means[0]) <= min(_FOOTER_ROWS, self._count - 2):
             above = self._sums - values[-below:].sum(axis=0)
             if _agreement(values[-below], above / (self._count - below), 1e-2) >= 0.5:
                 return means[0]
-        last = values[-1]
-        is_telling = self._count > _FEWEST_UNLABELLED and np.count_nonzero(last) > 1
-        return len(values) - 1 if is_telling and _agreement(last, self._sums - last, 1e-3) == 1 else None
+        return None
 
     def _add(self, values: np.ndarray) -> None:
         sums = values.sum(axis=0)

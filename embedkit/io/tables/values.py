@@ -4,7 +4,7 @@ import re
 import unicodedata
 from contextlib import suppress
 from datetime import datetime
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,9 @@ _DATES = [
 ]
 _CLOCKS = ["", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 MAX_CLASSES = 50
+_LABEL_NAME = re.compile(
+    r"(?i)(predicted_.*|labels?|class|target|y|cluster|category|cell_?type|leiden|louvain)"
+)
 
 
 def as_keys(column: pa.ChunkedArray) -> np.ndarray:
@@ -59,6 +62,13 @@ def as_labels(column: pa.ChunkedArray, numbers: NumberReader) -> np.ndarray:
     if is_code or is_class or not all(map(is_missing, keys[~known])):
         return keys
     return np.where(known, values, np.nan)
+
+
+def class_column(carried: pa.Table) -> str | None:
+    """The column that looks most like classes: by its name, or else by having few distinct cells."""
+    names, most = carried.column_names, min(MAX_CLASSES, len(carried) // 2)
+    few = (name for name in names if 1 < len(set(as_keys(carried[name]))) <= most)
+    return next(chain(filter(_LABEL_NAME.fullmatch, names), few), None)
 
 
 def as_times(column: pa.ChunkedArray, numbers: NumberReader, time_format: str | None = None) -> np.ndarray:

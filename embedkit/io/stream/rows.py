@@ -6,9 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from embedkit.io.tables.text import MAX_LINE, is_decoded
-
-Line = tuple[int, str]  # its number in the stream, its text
+from embedkit.io.tables.text import MAX_LINE, Line
 
 
 @dataclass
@@ -44,4 +42,4 @@ class Codec(Protocol):
 def unreadable(text: str) -> str | None:
     if len(text) >= MAX_LINE:
         return f"longer than the limit of {MAX_LINE:,} characters"
-    return None if is_decoded(text) else "not text in the stream's encoding: pass --encoding"
+    return "not text in the stream's encoding: pass --encoding" if "\ufffd" in text else None

@@ -11,10 +11,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from embedkit.io.tables.layout import HEAD_ROWS, filled_length, find_layout
 from embedkit.io.tables.numbers import is_quantity
 from embedkit.io.tables.table import BLOCK_BYTES, Block, ReadOptions, abridged
-from embedkit.io.tables.text import gather
 
 
-def workbook_blocks(path: Path, options: ReadOptions) -> Iterator[Block]:
+def read_workbook(path: Path, options: ReadOptions) -> Iterator[Block]:
     try:
         with path.open("rb") as file:
             sheet = _choose_sheet(CalamineWorkbook.from_filelike(file), options.key)
@@ -30,7 +29,7 @@ def workbook_blocks(path: Path, options: ReadOptions) -> Iterator[Block]:
     size = BLOCK_BYTES // (16 * len(layout.names)) + 1
     block = list(islice(data, size))
     while True:
-        yield Block(*gather(block, layout, "row"), named=layout.named, notes=list(layout.notes))
+        yield Block(*layout.gather(block, "row"), named=layout.named, notes=list(layout.notes))
         if not (block := list(islice(data, size))):
             return
 
