@@ -1,6 +1,5 @@
 """What `place` and `stream` share: a saved model, and the columns that it gives new rows."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,6 @@ import numpy as np
 from embedkit.cli.options import Machine
 from embedkit.data.labels import NOVEL_ABOVE
 from embedkit.io.tables.results import coordinate_columns
-
-_MAP_VOTERS = 5
 
 
 class Placer:
@@ -30,8 +27,6 @@ class Placer:
         self.n_rows += len(placed.novelty)
         self.n_novel += int((placed.novelty > NOVEL_ABOVE).sum())
         results = {**coordinate_columns(placed.embedding), "novelty": placed.novelty}
-        if self.labels and getattr(placed, "neighbors", None) is None:
-            placed = self._with_map_neighbors(placed)
         for name, labels in self.labels.items():
             results[f"predicted_{name}"], results[f"{name}_confidence"] = placed.transfer(labels)
         return results
@@ -40,23 +35,6 @@ class Placer:
         return (
             f"Placed {self.n_rows:,} rows; {self.n_novel:,} ({self.n_novel / max(self.n_rows, 1):.1%}) "
             f"have a novelty above {NOVEL_ABOVE}, as {1 - NOVEL_ABOVE:.0%} of ordinary rows do."
-        )
-
-    @cached_property
-    def _map_index(self) -> Any:
-        from scipy.spatial import KDTree
-
-        return KDTree(self.reference)
-
-    def _with_map_neighbors(self, placed: Any) -> Any:
-        """A network keeps no training rows, so the nearest of them on the map vote."""
-        from embedkit import Placement
-
-        k = min(_MAP_VOTERS, len(self.reference))
-        neighbors = self._map_index.query(placed.embedding, range(1, k + 1))[1]
-        weights = np.full(neighbors.shape, 1 / k)
-        return Placement(
-            placed.embedding, placed.novelty, None, neighbors, None, weights, len(self.reference)
         )
 
 

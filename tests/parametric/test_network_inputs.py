@@ -7,10 +7,13 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+import sklearn
 import torch
 from sklearn.exceptions import NotFittedError
+from sklearn.neighbors import KNeighborsClassifier
 
 from embedkit import ParametricTSNE
+from embedkit.affinity import Affinities
 
 
 def read_only(X):
@@ -137,8 +140,54 @@ def test_training_rows_stay_and_near_copies_land_beside_them(clusters, net):
 def test_a_far_row_is_finite_and_novel(clusters, net, factor):
     placed = net.place(clusters.draw(20)[0] * np.float32(factor))
     assert np.isfinite(placed.embedding).all() and placed.novelty.min() > 0.999
-    with pytest.raises(ValueError, match="FrozenMap"):
-        placed.transfer(np.zeros(1200))
+
+
+@pytest.mark.parametrize("form", [np.asarray, torch.tensor])
+def test_the_nearest_training_rows_on_the_map_vote_on_labels(clusters, net, form):
+    new, labels = clusters.draw(80, 1)[0], np.random.default_rng(0).integers(2, size=1200)
+    placed = net.place(form(new))
+    voter = KNeighborsClassifier(5).fit(net.embedding_, labels)
+    predicted, confidence = placed.transfer(labels)
+    np.testing.assert_array_equal(predicted, voter.predict(net.transform(new)))
+    np.testing.assert_allclose(confidence, voter.predict_proba(net.transform(new)).max(axis=1), atol=1e-6)
+    lazy = net.place(pytest.importorskip("dask.array").from_array(new, chunks=30))
+    np.testing.assert_array_equal(lazy.transfer(labels)[0].compute(), predicted)
+
+
+def test_affinities_stand_in_for_the_rows(clusters, quick):
+    frame = pd.DataFrame(clusters.draw(100)[0], columns=list("abcdefghijkl"))
+    settings = {"scale": True, "metric": "minkowski", "metric_params": {"p": 1}}
+    direct, reused = quick(**settings).fit(frame), quick().fit(Affinities(frame, 10, **settings))
+    np.testing.assert_array_equal(reused.transform(frame.iloc[:, ::-1]), direct.embedding_)
+    assert not np.array_equal(quick(scale=True, metric="minkowski").fit_transform(frame), direct.embedding_)
+    for featureless in (
+        Affinities.from_graph(np.ones((9, 9))),
+        Affinities(1 - np.eye(9), 2, metric="precomputed"),
+    ):
+        with pytest.raises(ValueError, match="needs features"):
+            quick().fit(featureless)
+
+
+@pytest.mark.parametrize("network", ["regions", "smooth"])
+def test_global_settings_of_torch_and_scikit_learn_change_nothing(clusters, quick, network):
+    X, new = clusters.draw(100)[0], clusters.draw(40, 1, kinds=[4])[0]
+    X, new = (np.tile(rows, 12) for rows in (X, new))  # wide enough for the network to fit axes
+
+    def learn():
+        net = quick(network=network, hidden=(8,)).fit(X)
+        with torch.inference_mode():
+            net = pickle.loads(pickle.dumps(net))
+        before = net.transform(new)
+        return before, net.partial_fit(new).place(new).embedding, next(net.stream([new]))
+
+    expected = learn()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with sklearn.config_context(transform_output="pandas"):
+            found = learn()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_zero_rows(net):

@@ -8,9 +8,9 @@ from torch import nn
 from embedkit import TSNE, ParametricTSNE
 from embedkit.affinity import Affinities
 from embedkit.core.kernels import tensors_only
-from embedkit.strategies.parametric.codebook import kmeans, nearest
-from embedkit.strategies.parametric.objectives import edge_slope
-from embedkit.strategies.parametric.training import draw_neighbors
+from embedkit.strategies.parametric.networks.codebook import kmeans, nearest
+from embedkit.strategies.parametric.networks.smooth.training import edge_slope
+from embedkit.strategies.parametric.networks.training import draw_neighbors
 
 
 def exact_kl(P, Y, dof=1.0):

@@ -2,33 +2,40 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
+from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from embedkit.affinity import Affinities, Perplexity, check_perplexity, conditional_probabilities
+from embedkit.affinity import Affinities, Perplexity, check_perplexity, own_probabilities
 from embedkit.core.arguments import check_choice, check_integer
 from embedkit.core.device import DeviceLike, resolve_device
-from embedkit.core.modelfile import FilePath, MissingArgumentError
+from embedkit.core.modelfile import FilePath
 from embedkit.core.progress import Callback, reporting
+from embedkit.data.labels import on_host
 from embedkit.data.matrices import sample_rows
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, MatrixLike, Metric, RandomState, VectorLike
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
 from embedkit.data.validation import as_matrix, device_of, like_input
 from embedkit.strategies import dask
 from embedkit.strategies.base import MapEstimator
+from embedkit.strategies.frozen import Placement
 from embedkit.strategies.frozen.adoption import MapSample, check_map
 from embedkit.strategies.parametric.export import write_onnx
 from embedkit.strategies.parametric.extension import extend
 from embedkit.strategies.parametric.fitting import train, training, untrained_model
-from embedkit.strategies.parametric.model import Model, NetworkPlacement
+from embedkit.strategies.parametric.model import Model
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.stream import Drift, StreamBatch, is_row, read_item
 from embedkit.strategies.saving import Saveable
 from embedkit.strategies.standard import TSNE
+
+_VOTERS = 5
 
 
 class ParametricTSNE(Saveable, MapEstimator):
@@ -36,25 +43,79 @@ class ParametricTSNE(Saveable, MapEstimator):
 
     Parameters
     ----------
-    n_components, perplexity, metric, dof, scale, pca, device, n_jobs, random_state, verbose : as for `TSNE`
-    network : "regions" keeps neighbourhoods; "smooth" is a plain, continuous MLP. "auto" is "regions"
-        unless `init` is "random".
-    module : your own `torch.nn.Module` in place of `network`. A copy is trained, on centred features.
-    init : "map" imitates a standard map and then finishes on the KL; "random" trains on the KL alone
-    hidden : widths of the MLP's hidden layers
-    n_regions : patches into which the map is cut. More keep more neighbours, and cost time for each row.
-    epochs, kl_epochs : passes over the data while imitating, and on the KL
-    batch_size, learning_rate : of Adam; the rate is the peak of its schedule
-    drift_window : rows over which `stream` measures drift
-    callback : called with a `Progress` after every epoch; a true result ends the training
+    n_components : int, default=2
+        Dimensions of the map.
+    perplexity : float or list of float, default=30
+        The effective number of neighbours. A list gives a multiscale mixture.
+    metric : str or callable, default="euclidean"
+        A scikit-learn metric or a function of two rows. Precomputed distances are refused.
+    metric_params : dict, default=None
+        Keyword arguments of the metric.
+    dof : float, default=1
+        The map's kernel is ``(1 + d²/dof) ** -dof``. Below 1, clusters split more finely.
+    network : {"auto", "regions", "smooth"}, default="auto"
+        "regions" keeps neighbourhoods; "smooth" is a plain, continuous MLP. "auto" is "regions" unless
+        `init` is "random".
+    module : torch.nn.Module, default=None
+        Your own network in place of `network`. A copy is trained, on centred features.
+    init : {"map", "random"}, default="map"
+        "map" imitates a standard map and then finishes on the KL; "random" trains on the KL alone.
+    hidden : tuple of int or "auto", default="auto"
+        Widths of the MLP's hidden layers.
+    n_regions : int or "auto", default="auto"
+        Patches into which the map is cut. More keep more neighbours, and cost time for each row.
+    epochs, kl_epochs : int or "auto", default="auto"
+        Passes over the data while imitating, and on the KL.
+    batch_size : int or "auto", default="auto"
+        Rows in a step of Adam.
+    learning_rate : float or "auto", default="auto"
+        The peak of Adam's schedule.
+    drift_window : int, default=1000
+        Rows over which `stream` measures drift.
+    scale : bool, default=False
+        Standardise the columns first.
+    pca : int, default=None
+        Reduce to this many principal components first.
+    device : str or torch.device, default="auto"
+        "auto", "cpu" or "cuda".
+    n_jobs : int, default=None
+        Threads; None or -1 for all cores.
+    random_state : int, Generator or RandomState, default=None
+        The seed. None acts as 0.
+    verbose : int, default=0
+        Show progress bars.
+    callback : callable, default=None
+        Called with a `Progress` after every epoch. A true result ends the training.
 
     Attributes
     ----------
-    module_ : a plain `torch.nn.Module` from raw rows to coordinates
-    embedding_ : (n, n_components), the network's map of the rows given to `fit`
-    kl_divergence_, n_iter_ : that map's cost, and the epochs run
-    history_ : each epoch's loss, by stage: "imitate" and "kl"
-    shift_ : after `partial_fit`, a `Shift`: how far the old map moved
+    module_ : torch.nn.Module
+        A plain module from raw rows to coordinates.
+    embedding_ : array of shape (n, n_components)
+        The network's map of the rows given to `fit`.
+    kl_divergence_ : float
+        That map's cost.
+    n_iter_ : int
+        The epochs run.
+    history_ : dict of str to list of float
+        Each epoch's loss, by stage.
+    shift_ : Shift
+        After `partial_fit`, how far the old map moved.
+
+    References
+    ----------
+    L. van der Maaten, "Learning a Parametric Embedding by Preserving Local Structure", AISTATS 2009.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from embedkit import ParametricTSNE
+    >>> X, species = load_iris(return_X_y=True)
+    >>> net = ParametricTSNE(perplexity=10).fit(X[::2])
+    >>> net.transform(X[1::2]).shape
+    (75, 2)
+    >>> net.place(X[1:2]).transfer(species[::2])[0]
+    array([0])
     """
 
     _saved = ("embedding_", "kl_divergence_", "n_iter_", "history_", "shift_")
@@ -65,6 +126,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         *,
         perplexity: Perplexity = 30.0,
         metric: Metric = "euclidean",
+        metric_params: MetricParams = None,
         dof: float = 1.0,
         network: str = "auto",
         module: nn.Module | None = None,
@@ -87,6 +149,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         self.n_components = n_components
         self.perplexity = perplexity
         self.metric = metric
+        self.metric_params = metric_params
         self.dof = dof
         self.network = network
         self.module = module
@@ -106,42 +169,76 @@ class ParametricTSNE(Saveable, MapEstimator):
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: MatrixLike, y: VectorLike = None, *, embedding: Any = None) -> Self:
-        """Train on X. Given the `embedding` of X on an existing map, imitate that and stay in its frame."""
-        settings = NetworkSettings.of(self)
-        values = as_matrix(X, min_rows=2)
-        n = values.shape[0]
-        check_perplexity(self.perplexity, n)
-        device = resolve_device(self.device, n, device_of(X))
-        targets = None if embedding is None else _as_targets(embedding, n, settings, device)
+    def fit(self, X: MatrixLike | Affinities, y: VectorLike = None, *, embedding: MatrixLike = None) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features), or Affinities
+            The training rows. An `Affinities` brings its own perplexity, metric, preprocessing and device.
+        y : ignored
+        embedding : array-like of shape (n, n_components), default=None
+            The rows' places on an existing map. The network imitates it, and stays in its units and origin.
+
+        Returns
+        -------
+        self
+        """
+        settings = NetworkSettings.of(self.get_params(deep=False))
+        values, metric, device = self._training_rows(X)
+        start = None if embedding is None else _given_map(embedding, values.shape[0], settings, device)
         with training(settings, device, self.n_jobs) as generator:
-            space, features = InputSpace.fit(X, scale=self.scale, pca=self.pca)
-            model, inputs = untrained_model(settings, space, values, self.metric, generator)
-            affinities = Affinities(features, self.perplexity, metric=self.metric, device=device)
-            if targets is not None:
-                _check_correspondence(targets, affinities)
+            if isinstance(X, Affinities):
+                assert X.space is not None
+                model, inputs = untrained_model(settings, X.space, values, metric, generator)
+                affinities = X
+            else:
+                space, features = InputSpace.fit(X, scale=self.scale, pca=self.pca)
+                model, inputs = untrained_model(settings, space, values, metric, generator)
+                affinities = self._affinities(features, self.perplexity, device)
+            if start is not None:
+                _check_correspondence(start, affinities)
             elif not settings.from_scratch:
-                targets = self._standard_map(affinities, settings)
+                start = self._standard_map(affinities, settings)
             with reporting(self.callback, self.verbose, "network") as callback:
                 given = embedding is not None
                 history, kl = train(
-                    model, inputs, affinities, targets, settings, generator, callback, keep_frame=given
+                    model.network, inputs, affinities, start, settings, generator, callback, keep_frame=given
                 )
             self.embedding_ = like_input(model.apply(values, self.n_jobs, novelty=False)[0], X)
         self.history_, self.kl_divergence_, self.n_iter_ = history, kl, sum(map(len, history.values()))
-        self.__dict__.pop("shift_", None)
+        for stale in ("shift_", "_map_index"):
+            self.__dict__.pop(stale, None)
         self._adopt(model, settings)
         return self
 
-    def fit_transform(self, X: MatrixLike, y: VectorLike = None, *, embedding: Any = None) -> Any:
-        """Train on X, and return its coordinates: (n, n_components)."""
+    def fit_transform(
+        self, X: MatrixLike | Affinities, y: VectorLike = None, *, embedding: MatrixLike = None
+    ) -> Output:
+        """Train as `fit` does, with the same arguments.
+
+        Returns
+        -------
+        array of shape (n, n_components)
+            The coordinates of the training rows.
+        """
         points = self.fit(X, embedding=embedding).embedding_
         return points.clone() if isinstance(points, Tensor) else points.copy()
 
     def partial_fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
-        """Give groups of unfamiliar rows ground of their own, keep the old map in place, and set `shift_`.
+        """Give groups of unfamiliar rows places of their own, keep the old map in place, and set `shift_`.
 
         On an unfitted estimator this is `fit`.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, n_features)
+            A batch of new rows.
+        y : ignored
+
+        Returns
+        -------
+        self
         """
         if not hasattr(self, "_model"):
             return self.fit(X)
@@ -151,9 +248,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         def make_map(rows: Matrix) -> Tensor:
             perplexity = min(float(np.max(self.perplexity)), (rows.shape[0] - 1) / 3)
             features = old.scaling.space.apply(rows)
-            return self._standard_map(
-                Affinities(features, perplexity, metric=self.metric, device=old.device), settings
-            )
+            return self._standard_map(self._affinities(features, perplexity, old.device), settings)
 
         with (
             training(settings, old.device, self.n_jobs) as generator,
@@ -166,26 +261,62 @@ class ParametricTSNE(Saveable, MapEstimator):
         self._adopt(model, settings)
         return self
 
-    def transform(self, X: MatrixLike) -> Any:
-        """The coordinates of new rows: (m, n_components)."""
+    def transform(self, X: MatrixLike) -> Output:
+        """Map new rows.
+
+        Parameters
+        ----------
+        X : array-like or Dask collection of shape (m, n_features)
+
+        Returns
+        -------
+        array of shape (m, n_components)
+            A tensor for a tensor, and lazy for a Dask collection.
+        """
         if dask.is_lazy(X):
             return dask.transform(self._fitted(), X)
         return like_input(self._apply(self._checked(X), novelty=False)[0], X)
 
-    def place(self, X: MatrixLike) -> Any:
-        """A `Placement` with the coordinates and calibrated novelty of new rows. It names no neighbours."""
+    def place(self, X: MatrixLike) -> Output:
+        """Map new rows, and judge their novelty.
+
+        Parameters
+        ----------
+        X : array-like or Dask collection of shape (m, n_features)
+
+        Returns
+        -------
+        Placement
+            A network keeps no training rows, so `neighbors` are the five nearest of them on the map, which
+            `transfer` gives equal `weights`. `kl` and `distances` are None.
+        """
         if dask.is_lazy(X):
             return dask.place(self._fitted(), X)
-        embedding, novelty = (like_input(part, X) for part in self._apply(self._checked(X), novelty=True))
-        return NetworkPlacement(embedding, novelty, None, None, None, None, 0)
+        embedding, novelty = self._apply(self._checked(X), novelty=True)
+        n = len(self.embedding_)
+        neighbors = self._map_index.query(embedding, range(1, min(_VOTERS, n) + 1))[1]
+        weights = np.full(neighbors.shape, 1 / neighbors.shape[1], np.float32)
+        fields = {"embedding": embedding, "novelty": novelty, "neighbors": neighbors, "weights": weights}
+        fields = {name: like_input(field, X) for name, field in fields.items()}
+        return Placement(**fields, kl=None, distances=None, n_reference=n)
 
     def stream(
-        self, items: Iterable[Any], *, novelty: bool = False, on_error: str = "raise"
-    ) -> Iterator[Any]:
+        self, items: Iterable[MatrixLike], *, novelty: bool = False, on_error: str = "raise"
+    ) -> Iterator[Output | StreamBatch]:
         """Map rows or batches as they come, yielding each result before the next item is read.
 
-        A result is the item's coordinates or, with `novelty`, a `StreamBatch`. A bad row raises an error
-        that names it, or with `on_error="flag"` becomes a row of NaN.
+        Parameters
+        ----------
+        items : iterable of rows or batches
+        novelty : bool, default=False
+            Yield a `StreamBatch` in place of bare coordinates.
+        on_error : {"raise", "flag"}, default="raise"
+            A bad row raises an error that names it, or becomes a row of NaN.
+
+        Returns
+        -------
+        iterator of arrays, or of StreamBatch
+            One result for each item.
         """
         self._fitted()
         flag = check_choice("on_error", on_error, ("raise", "flag")) == "flag"
@@ -194,14 +325,18 @@ class ParametricTSNE(Saveable, MapEstimator):
         drift = Drift(check_integer("drift_window", self.drift_window, low=10)) if novelty else None
         return self._results(iter(items), drift, flag)
 
-    def to_onnx(self, path: FilePath, *, dtype: Any = None) -> None:
+    def to_onnx(self, path: FilePath, *, dtype: DTypeLike | None = None) -> None:
         """Export `module_`, preprocessing included, with the input "X" and the output "Y".
 
-        The input is float32, unless `dtype` says otherwise or the training data needed float64's precision.
+        Parameters
+        ----------
+        path : str or path
+        dtype : {float32, float64}, default=None
+            The input's type. By default float32, unless the training data needed float64's precision.
         """
         write_onnx(self._fitted()._model, path, dtype)
 
-    def _results(self, items: Iterator[Any], drift: Drift | None, flag: bool) -> Iterator[Any]:
+    def _results(self, items: Iterator[MatrixLike], drift: Drift | None, flag: bool) -> Iterator[Output]:
         n_read = 0
         for item in items:
             values, faults = read_item(item, self._model.scaling.space)
@@ -232,8 +367,31 @@ class ParametricTSNE(Saveable, MapEstimator):
     def _apply(self, values: Matrix, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
         return self._model.apply(values, self.n_jobs, novelty=novelty)
 
+    @cached_property
+    def _map_index(self) -> KDTree:
+        return KDTree(on_host(self.embedding_))
+
+    def _training_rows(self, X: MatrixLike | Affinities) -> tuple[Matrix, Metric, torch.device]:
+        """The checked rows, the metric that compares them, and the device to train on."""
+        if isinstance(X, Affinities) and X.space is None:
+            raise ValueError("A network needs features, which Affinities made from a graph lack.")
+        metric = X.comparison["metric"] if isinstance(X, Affinities) else self.metric
+        if metric == "precomputed":
+            raise ValueError("A network needs features, not precomputed distances. TSNE can map those.")
+        if isinstance(X, Affinities):
+            return X.values, metric, X.order.device
+        values = as_matrix(X, min_rows=2)
+        check_perplexity(self.perplexity, values.shape[0])
+        return values, metric, resolve_device(self.device, values.shape[0], device_of(X))
+
+    def _affinities(self, features: Matrix, perplexity: Perplexity, device: torch.device) -> Affinities:
+        return Affinities(
+            features, perplexity, metric=self.metric, metric_params=self.metric_params, device=device
+        )
+
     def _standard_map(self, affinities: Affinities, settings: NetworkSettings) -> Tensor:
-        tsne = TSNE(settings.n_components, dof=settings.dof, random_state=settings.seed, verbose=self.verbose)
+        n_components = settings.architecture.n_components
+        tsne = TSNE(n_components, dof=settings.dof, random_state=settings.seed, verbose=self.verbose)
         return torch.from_numpy(tsne.fit(affinities).embedding_).to(affinities.order.device)
 
     def _adopt(self, model: Model, settings: NetworkSettings) -> None:
@@ -241,9 +399,9 @@ class ParametricTSNE(Saveable, MapEstimator):
         self._adopt_space(model.scaling.space, model.n_components)
 
     def _export_state(self) -> dict[str, Any]:
-        model, settings = self._model, self._settings
-        # The design is stored as it was fitted: `set_params` may have changed the arguments since.
-        design = {"kind": settings.kind, "hidden": settings.hidden, "n_components": settings.n_components}
+        model, fitted = self._model, self._settings.architecture
+        # The architecture is stored as it was fitted: `set_params` may have changed the arguments since.
+        design = {"kind": fitted.kind, "hidden": fitted.hidden, "n_components": fitted.n_components}
         parts = {
             "input_scaling": model.scaling,
             "training_summary": model.summary,
@@ -253,40 +411,32 @@ class ParametricTSNE(Saveable, MapEstimator):
 
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
-        settings = replace(NetworkSettings.of(self), **state["architecture"])
-        scaling, summary, weights = state["input_scaling"], state["training_summary"], state["weights"]
-        n_regions = len(weights["regions.centres"]) if settings.kind == "regions" else 1
-        if not n_regions or summary.centres.shape[1] != scaling.width + (scaling.frame.axes is not None):
+        settings = NetworkSettings.of(self.get_params(deep=False))
+        settings.architecture = replace(settings.architecture, **state["architecture"])
+        scaling, summary = state["input_scaling"], state["training_summary"]
+        if summary.centres.shape[1] != scaling.width + (scaling.frame.axes is not None):
             raise ValueError("the network's arrays do not agree")
         with torch.inference_mode(False):
-            network = settings.blank_network(scaling.width, summary.centres.device, n_regions)
-        try:
-            network.load_state_dict(weights)
-        except RuntimeError as error:
-            if settings.kind == "custom":
-                raise MissingArgumentError(
-                    f"`module` differs from the one that was saved. {error}"
-                ) from error
-            raise
-        self._adopt(Model(scaling, network, summary, settings.n_components), settings)
+            network = settings.new_network(scaling.width, summary.centres.device)
+            network.load_weights(state["weights"])
+        self._adopt(Model(scaling, network, summary, settings.architecture.n_components), settings)
 
 
-def _as_targets(embedding: Any, n_rows: int, settings: NetworkSettings, device: torch.device) -> Tensor:
+def _given_map(embedding: MatrixLike, n_rows: int, settings: NetworkSettings, device: torch.device) -> Tensor:
     if settings.from_scratch:
         raise ValueError("init='random' starts without a map, so it cannot imitate `embedding`.")
-    points = check_map(embedding, n_rows, settings.n_components)
+    points = check_map(embedding, n_rows, settings.architecture.n_components)
     return torch.tensor(points, dtype=torch.float32, device=device)
 
 
 def _check_correspondence(targets: Tensor, affinities: Affinities) -> None:
     assert affinities.index is not None
     rows = torch.as_tensor(sample_rows(len(targets), 1024), device=targets.device)
-    found = affinities.index.own_neighbors(affinities.n_neighbors, rows)
-    p = conditional_probabilities(found.distances, affinities.perplexity)
+    found, p = own_probabilities(affinities.index, affinities.perplexity, affinities.n_neighbors, rows)
     MapSample.of(targets, rows, found, p).check_correspondence()
 
 
-def _aligned(results: np.ndarray, bad: np.ndarray, item: Any, single: bool) -> Any:
+def _aligned(results: np.ndarray, bad: np.ndarray, item: MatrixLike, single: bool) -> Output:
     """The good rows' results in the item's own form, with NaN in the places of bad rows."""
     if len(results) < len(bad):
         good, results = results, np.full((len(bad), *results.shape[1:]), np.nan, np.float32)

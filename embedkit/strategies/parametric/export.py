@@ -5,10 +5,10 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from embedkit.core.atomic import replacing
 from embedkit.core.extras import require
@@ -18,7 +18,7 @@ from embedkit.strategies.parametric.model import Model
 _LARGEST_OFFSET = 1e3  # in units of the data's spread; beyond it, float32 rounds the differences away
 
 
-def write_onnx(model: Model, path: FilePath, dtype: Any = None) -> None:
+def write_onnx(model: Model, path: FilePath, dtype: DTypeLike | None = None) -> None:
     require("onnxscript", extra="onnx")
     name = _input_type(model) if dtype is None else np.dtype(dtype).name
     if name not in ("float32", "float64"):
@@ -26,7 +26,7 @@ def write_onnx(model: Model, path: FilePath, dtype: Any = None) -> None:
     space, module = model.scaling.space, copy.deepcopy(model.as_module()).cpu()
     example = torch.zeros((3, space.n_features), dtype=getattr(torch, name), device="cpu")
     with replacing(path) as scratch, _quiet_exporter():
-        program: Any = torch.onnx.export(
+        program = torch.onnx.export(
             module,
             (example,),
             input_names=["X"],
@@ -35,6 +35,7 @@ def write_onnx(model: Model, path: FilePath, dtype: Any = None) -> None:
             optimize=False,  # the optimiser takes constants close to 0 or 1 for exactly that
             verbose=False,
         )
+        assert program is not None
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this computer's paths
         program.save(scratch, external_data=False)

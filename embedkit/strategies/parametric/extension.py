@@ -7,29 +7,24 @@ free space. Rows drawn from the summary stand in for the old ones, to hold them 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from embedkit.affinity import build_index
+from embedkit.affinity.kmeans import group_means
 from embedkit.core.graph import Graph
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
 from embedkit.core.tensors import column_medians
 from embedkit.data.types import Matrix
-from embedkit.strategies.parametric.codebook import group_means, nearest, shuffled
 from embedkit.strategies.parametric.fitting import points_of
-from embedkit.strategies.parametric.forward import forward, in_blocks
 from embedkit.strategies.parametric.model import Model
-from embedkit.strategies.parametric.networks import RegionNetwork, Regions
-from embedkit.strategies.parametric.objectives import regress
-from embedkit.strategies.parametric.regions import TrainingSet, choose, cut_map, fit_offsets, learn_choice
+from embedkit.strategies.parametric.networks.codebook import nearest, shuffled
+from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog, nearest_rows
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.summary import Summary
-from embedkit.strategies.parametric.training import Stage, TrainingLog
 
 _SMALLEST_GROUP = 10
 _UNFAMILIAR = 0.6  # a group needs a core of rows that lean this far; familiar rows have about 0.25
@@ -37,19 +32,28 @@ _DOUBTFUL = 0.45  # rows that lean this far join a core that they touch
 _LEAST_EVIDENCE = 2.5  # summed over the core: a few rows leaning far, or many a little
 _STAND_INS = 8192
 _CANDIDATE_SITES = 4096
-_MOST_DRIFT = 2.0  # of a new prototype in training, in radii of a region
 
 
 @storable("map_shift")
 @dataclass(frozen=True)
 class Shift:
-    """How far `partial_fit` moved the old map, in its own units, and how much it added."""
+    """How far `partial_fit` moved the old map, and how much it added.
+
+    Attributes
+    ----------
+    median, p95, max : float
+        The distances that old rows moved, in the map's units.
+    moved : float
+        The share of old rows that moved by more than 5% of the map's radius.
+    n_added : int
+        The new rows that were unfamiliar, and were given places of their own.
+    """
 
     median: float = 0.0
     p95: float = 0.0
     max: float = 0.0
-    moved: float = 0.0  # the share of old rows that moved by more than 5% of the map's radius
-    n_added: int = 0  # new rows that were unfamiliar, and were given new ground
+    moved: float = 0.0
+    n_added: int = 0
 
 
 def extend(
@@ -71,39 +75,30 @@ def extend(
         return old, Shift(), {}
 
     probes = old.scaling.inputs(old.summary.draw(_STAND_INS, generator))
-    before = forward(old.network, probes)
+    before = old.network.predict(probes)
     radius = (before - before.mean(dim=0)).square().sum(dim=1).mean().sqrt().clamp(min=1e-3)
     n_added, n_old = int(added.sum()), float(old.summary.counts.sum())
     new_inputs = model.scaling.inputs(points[added])
     layout = make_map(values[added.cpu().numpy()]).to(old.device)
-    guesses = forward(old.network, new_inputs)
+    guesses = old.network.predict(new_inputs)
     targets = _settle(layout, groups[added], guesses, before, radius, n_old, generator)
 
     stand_ins = old.summary.draw(min(4 * _STAND_INS, max(_STAND_INS // 2, 2 * n_added)), generator)
     kept_inputs = old.scaling.inputs(torch.cat([stand_ins, points[~added]]))
-    n = n_added + len(kept_inputs)
-    log = TrainingLog(callback)
-    stage = Stage(*settings.imitation(n), generator, log, settings.kind != "custom")
-    log.n_epochs, log.get_kl = stage.n_epochs, lambda: float("nan")
-    log.get_embedding = lambda: forward(model.network, model.scaling.inputs(points))
-    count = max(int(groups.max()) + 1, settings.n_regions(n_added) * n_added // int(n_added + n_old / 4) + 8)
-    _learn(model.network, new_inputs, targets, kept_inputs, min(count, n_added), stage)
+    log = TrainingLog(callback, lambda: model.network.predict(model.scaling.inputs(points)))
+    trainer, n_groups = Trainer(settings.overrides, generator, log), int(groups.max()) + 1
+    model.network.learn_rows(new_inputs, targets, kept_inputs, trainer, n_groups=n_groups, n_trained=n_old)
 
     model.summary = Summary.fit(points[added][shuffled(n_added, generator)], generator, old.summary)
-    moves = (forward(model.network, probes) - before).norm(dim=1)
+    moves = (model.network.predict(probes) - before).norm(dim=1)
     sizes = moves.median(), moves.quantile(0.95), moves.max(), (moves > 0.05 * radius).float().mean()
     median, p95, longest, moved = map(float, sizes)
     return model, Shift(median, p95, longest, moved, n_added), log.history
 
 
-def _neighbors(points: Tensor) -> Tensor:
-    index = build_index(points.cpu().numpy(), device=points.device)
-    return index.own_neighbors(min(_SMALLEST_GROUP, len(points) - 1)).indices.long()
-
-
 def _unfamiliar_groups(points: Tensor, summary: Summary) -> Tensor:
     """A group number for rows that lie together where the training rows did not, and -1 for the rest."""
-    neighbors = _neighbors(points)
+    neighbors = nearest_rows(points)
 
     def around(values: Tensor) -> Tensor:
         return sum((values[column] for column in neighbors.T), values) / (1 + neighbors.shape[1])
@@ -144,41 +139,9 @@ def _settle(
         wish = column_medians(guesses[rows])
         span = (occupied - wish).norm(dim=1).max() + 2 * size + 0.1 * radius
         steps = layout.new_empty((_CANDIDATE_SITES, n_components)).normal_(generator=generator)
-        distances = span * torch.linspace(0, 1, _CANDIDATE_SITES, device=layout.device)
+        distances = span * torch.linspace(0, 1, _CANDIDATE_SITES, dtype=layout.dtype, device=layout.device)
         steps *= (distances / steps.norm(dim=1))[:, None]
         free = nearest(steps, occupied - wish)[1].sqrt() > 1.1 * size + 0.05 * radius
         targets[rows] = shape + wish + steps[free.int().argmax()]
         occupied = torch.cat([occupied, targets[rows][:_STAND_INS]])
     return targets
-
-
-def _learn(network: Any, new: Tensor, targets: Tensor, kept: Tensor, n_regions: int, stage: Stage) -> None:
-    """Send the `new` inputs to `targets`, and keep the `kept` ones where they are."""
-    if not isinstance(network, RegionNetwork):
-        regress(network, *_with_kept(network, new, targets, kept), replace(stage, rate=stage.rate / 4))
-        return
-    n_fixed, new_codes = len(network.regions), in_blocks(network.encode, new)
-    more, homes = cut_map(new_codes, targets, n_regions, stage.generator)
-    # Only a row that a new region could win over has anything to teach.
-    codes, old_homes = choose(network, kept)
-    reach = _MOST_DRIFT * (new_codes - more.prototypes[homes]).norm(dim=1).mean()
-    at_home = (codes - network.regions.prototypes[old_homes]).norm(dim=1)
-    contested = nearest(codes, more.prototypes)[1].sqrt() < at_home + reach
-    inputs, places, neighbors = _with_kept(network, new, targets, kept[contested])
-
-    parts = network.regions.state_dict(), more.state_dict()
-    network.regions = Regions(n_fixed + len(more), network.width, targets.shape[1], inputs.device)
-    network.regions.load_state_dict({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-    examples = TrainingSet(inputs, places, torch.cat([homes + n_fixed, old_homes[contested]]), neighbors)
-    learn_choice(network, examples, stage, n_fixed)
-    fit_offsets(network, examples, stage.generator, n_fixed)
-
-
-def _with_kept(network: Any, new: Tensor, targets: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Inputs, places and neighbours. A kept row has its present place, and is its own neighbour."""
-    neighbors, own = _neighbors(new), len(new) + torch.arange(len(kept), device=new.device)
-    return (
-        torch.cat([new, kept]),
-        torch.cat([targets, forward(network, kept)]),
-        torch.cat([neighbors, own[:, None].expand(-1, neighbors.shape[1])]),
-    )

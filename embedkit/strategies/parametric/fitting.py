@@ -1,12 +1,11 @@
-"""A fit from start to finish: a map, a network that imitates it, and descent on the KL divergence."""
+"""A fit from start to finish: scaled inputs, their summary, and a network trained on P."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from embedkit.affinity import Affinities
 from embedkit.core import seeds
@@ -18,19 +17,13 @@ from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, Metric
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence
-from embedkit.strategies.parametric.forward import forward
 from embedkit.strategies.parametric.inputs import InputScaling
 from embedkit.strategies.parametric.model import Model
-from embedkit.strategies.parametric.networks import RegionNetwork, Rescaled, randomize
-from embedkit.strategies.parametric.objectives import lower_kl, regress
-from embedkit.strategies.parametric.regions import TrainingSet, cut_map, fit_offsets, learn_choice
+from embedkit.strategies.parametric.networks import KINDS, Network
+from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.summary import Summary, held_out_count
-from embedkit.strategies.parametric.training import Stage, TrainingLog, draw_neighbors
 
-_VOTERS = 15
-_EXAGGERATION = 12.0
-_SMOOTH_BLUR = 2.0  # an MLP learns the training rows by heart sooner than prototypes do
 _MOST_ROWS_FOR_FRAME = 10_000
 
 
@@ -40,7 +33,7 @@ def training(
 ) -> Iterator[torch.Generator]:
     """Threads, gradients even inside a caller's `no_grad`, and a private source of randomness."""
     # A user's module may draw from the global generators, as dropout does.
-    custom, gpus = settings.kind == "custom", [device] if device.type == "cuda" else []
+    custom, gpus = settings.architecture.module is not None, [device] if device.type == "cuda" else []
     forked = torch.random.fork_rng(gpus, enabled=custom)
     with computing(n_jobs), torch.inference_mode(False), torch.enable_grad(), forked:
         if custom:
@@ -66,74 +59,33 @@ def untrained_model(
     n, device = values.shape[0], generator.device
     order = seeds.generator(settings.seed, "held out").permutation(n)
     seen = space.apply(values[order[: -held_out_count(n)][:_MOST_ROWS_FOR_FRAME]])
-    scaling = InputScaling.fit(space, seen, metric, reduce=settings.kind != "custom")
+    scaling = InputScaling.fit(
+        space, seen, metric, reduce=not KINDS[settings.architecture.kind].takes_all_columns
+    )
     points = torch.from_numpy(points_of(scaling, values)).to(device)
     summary = Summary.fit(points[torch.from_numpy(order).to(device)], generator)
-    network, inputs = settings.blank_network(scaling.width, device), scaling.inputs(points)
-    if settings.kind == "regions":
-        randomize(network.bend, generator, last=0)
-    elif settings.kind == "smooth":
-        randomize(network.body, generator, last=1)
-    else:
-        _check_module(network.body, inputs[:2], settings.n_components)
-    return Model(scaling, network, summary, settings.n_components), inputs
-
-
-def _check_module(module: nn.Module, inputs: Tensor, n_components: int) -> None:
-    wanted = f"module must map (rows, {inputs.shape[1]}) features to (rows, {n_components}) coordinates"
-    try:
-        outputs = module(inputs)
-    except RuntimeError as error:
-        raise ValueError(f"{wanted}, but it failed: {error}") from error
-    if getattr(outputs, "shape", None) != (len(inputs), n_components):
-        found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-        raise ValueError(f"{wanted}; for {len(inputs)} rows it gave {found}.")
-    if not outputs.requires_grad:
-        raise ValueError("module has no parameters to train.")
+    network, inputs = settings.new_network(scaling.width, device), scaling.inputs(points)
+    network.initialize(inputs, generator)
+    return Model(scaling, network, summary, settings.architecture.n_components), inputs
 
 
 def train(
-    model: Model,
+    network: Network,
     inputs: Tensor,
     affinities: Affinities,
-    targets: Tensor | None,
+    start: Tensor | None,
     settings: NetworkSettings,
     generator: torch.Generator,
     callback: Callback | None,
     *,
     keep_frame: bool,
 ) -> tuple[dict[str, list[float]], float]:
-    """Train in place, on `targets` if given, then on the KL. Returns the losses and the final KL."""
-    n, network, order = len(inputs), model.network, affinities.order
-    inputs, rank = inputs[order], inverse_permutation(order)
-    divergence = Divergence(affinities.graph, Repulsion(dof=settings.dof))
-    log = TrainingLog(callback)
-    log.get_embedding = lambda: forward(network, inputs)[rank]
-    log.get_kl = lambda: divergence.cost(forward(network, inputs))
-    imitation = Stage(*settings.imitation(n), generator, log, settings.kind != "custom")
-    descent = Stage(*settings.descent(n), generator, log, imitation.divisible)
-    log.n_epochs = imitation.n_epochs * (targets is not None) + descent.n_epochs * (not keep_frame)
-
-    if targets is not None:
-        neighbors = draw_neighbors(affinities.graph, _VOTERS, generator, power=2)
-        _imitate(network, inputs, targets[order], neighbors, settings, imitation)
-    elif isinstance(network, Rescaled):
-        network.size.fill_(n**0.25)
-    if not keep_frame:
-        lower_kl(network, inputs, divergence, descent, _EXAGGERATION if targets is None else 1.0)
+    """Train in place, from the map `start` if given. Returns the losses and the final KL divergence."""
+    order, rank = affinities.order, inverse_permutation(affinities.order)
+    inputs, start = inputs[order], None if start is None else start[order]
+    objective = Divergence(affinities.graph, Repulsion(dof=settings.dof))
+    log = TrainingLog(
+        callback, lambda: network.predict(inputs)[rank], lambda: objective.cost(network.predict(inputs))
+    )
+    network.fit(inputs, start, objective, Trainer(settings.overrides, generator, log), keep_frame=keep_frame)
     return log.history, log.get_kl()
-
-
-def _imitate(
-    network: Any, inputs: Tensor, targets: Tensor, neighbors: Tensor, settings: NetworkSettings, stage: Stage
-) -> None:
-    if isinstance(network, RegionNetwork):
-        count = settings.n_regions(len(inputs))
-        network.regions, homes = cut_map(inputs[:, : network.width], targets, count, stage.generator)
-        examples = TrainingSet(inputs, targets, homes, neighbors)
-        learn_choice(network, examples, stage)
-        fit_offsets(network, examples, stage.generator)
-    else:
-        network.centre = targets.mean(dim=0)
-        network.size = (targets - network.centre).square().mean().sqrt().clamp(min=1e-30)
-        regress(network, inputs, targets, neighbors, stage, _SMOOTH_BLUR)

@@ -1,10 +1,9 @@
 """From a user's rows to a network's inputs: centred, near one in size, and not too many."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from embedkit.core.modelfile.codec import storable
@@ -13,17 +12,22 @@ from embedkit.data.matrices import (
     column_moments,
     dense,
     directions,
+    principal_axes,
     robust_frame,
     typical_rows,
     unit_for,
 )
+from embedkit.data.modules import Affine, Clip, Directions
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, Metric, is_sparse
 
 _NARROW = 128  # columns that a built-in network takes as they are
-_MOST_AXES = 256
+_FEWEST_AXES, _MOST_AXES = 64, 256
+_LARGEST_AXES_SIZE = 1 << 25  # numbers in all; a model must stay portable
 _MOST_SPARSE_COLUMNS = 1024
 _MARGIN = 2.0
+
+Points = TypeVar("Points", np.ndarray, Tensor)
 
 
 @storable("input_scaling")
@@ -54,7 +58,8 @@ class InputScaling:
         mean, deviation = column_moments(rows)
         width, axes = rows.shape[1], None
         if reduce and width > _NARROW:
-            axes = _main_axes(rows, mean)
+            count = min(_MOST_AXES, *rows.shape, max(_FEWEST_AXES, _LARGEST_AXES_SIZE // width))
+            axes = principal_axes(rows, count)
         size = np.sqrt(np.square(deviation).sum() / min(width, _NARROW if reduce else width)) or 1.0
         return cls(
             space, angular, InputSpace(width, None, mean * unit, np.full(width, 1 / (size * unit)), axes)
@@ -74,7 +79,7 @@ class InputScaling:
         left_out = self.frame.left_out(rows, inputs)
         return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
 
-    def inputs(self, points: Any) -> Any:
+    def inputs(self, points: Points) -> Points:
         """What the network is given for these `points`, an array or a tensor."""
         return (points if self.frame.axes is None else points[:, :-1]).clip(-self.limit, self.limit)
 
@@ -86,56 +91,3 @@ class InputScaling:
         """The same steps in tensor operations, from raw rows to inputs."""
         angular = [Directions(self.angular == "correlation")] if self.angular else []
         return nn.Sequential(Affine(self.space), *angular, Affine(self.frame), Clip(self.limit))
-
-
-def _main_axes(rows: Matrix, mean: np.ndarray) -> np.ndarray:
-    from sklearn.utils.extmath import randomized_svd
-
-    rows = rows if is_sparse(rows) else rows - mean
-    count = min(_MOST_AXES, *rows.shape, max(64, (1 << 25) // rows.shape[1]))  # a model must stay portable
-    return np.ascontiguousarray(randomized_svd(rows, count, n_iter=2, random_state=0)[2].T, np.float64)
-
-
-class Affine(nn.Module):
-    """An `InputSpace` in float64, so that a large offset costs no precision."""
-
-    shift: Tensor | None
-    factor: Tensor | None
-    axes: Tensor | None
-
-    def __init__(self, space: InputSpace) -> None:
-        super().__init__()
-        for name in ("shift", "factor", "axes"):
-            part = getattr(space, name)
-            self.register_buffer(name, None if part is None else torch.tensor(part, device="cpu"))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        rows = rows.double() if self.shift is None else rows.double() - self.shift
-        rows = rows if self.factor is None else rows * self.factor
-        return rows if self.axes is None else rows @ self.axes
-
-
-class Directions(nn.Module):
-    """`directions` in tensor operations."""
-
-    def __init__(self, centred: bool) -> None:
-        super().__init__()
-        self.centred = centred
-
-    def forward(self, rows: Tensor) -> Tensor:
-        rows = _divided(rows, rows.abs().amax(dim=1, keepdim=True))
-        rows = rows - rows.mean(dim=1, keepdim=True) if self.centred else rows
-        return _divided(rows, (rows * rows).sum(dim=1, keepdim=True).sqrt())
-
-
-def _divided(rows: Tensor, sizes: Tensor) -> Tensor:
-    return rows / (sizes + (sizes == 0).double())
-
-
-class Clip(nn.Module):
-    def __init__(self, limit: float) -> None:
-        super().__init__()
-        self.limit = limit
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return rows.float().clamp(-self.limit, self.limit)

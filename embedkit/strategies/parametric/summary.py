@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.affinity.kmeans import group_means
 from embedkit.core.kernels import as_array, uses_kernels
 from embedkit.core.modelfile.codec import storable
 from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale
-from embedkit.strategies.parametric.codebook import Codebook, group_means, kmeans, nearest, shuffled
+from embedkit.strategies.parametric.networks.codebook import Codebook, kmeans, nearest, shuffled
 
 _MOST_CELLS = 1024
 _ROWS_PER_CELL = 8
@@ -89,7 +89,7 @@ class Summary:
         """Halfway to measuring in a cell's own radius: sparse clusters get room, and tight ones no alarms."""
         return self.radii.sqrt().cpu().numpy()
 
-    def _nearby(self) -> Any:
+    def _nearby(self) -> torch.return_types.topk:
         """Each centre's nearest centres, itself first."""
         distances = torch.cdist(self.centres.double(), self.centres.double())
         return distances.topk(min(_BLEND_NEIGHBORS, len(distances)), largest=False)

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.affinity.kmeans import lloyd
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.core.simd import LANES, at_most, load, lowest_bit, splat, store
 from embedkit.core.threads import parallel_map
-from embedkit.strategies.parametric.linear import PackedLinear
+from embedkit.strategies.parametric.networks.linear import PackedLinear
 
 _BLOCK = 32  # rows whose scores stay in the cache
 _ROUNDING = 2e-5  # generous bound on a float32 product's error, relative to its terms
@@ -85,14 +86,6 @@ def nearest(points: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
     return indices, (points - prototypes[indices]).square().sum(dim=1)
 
 
-def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """The mean of `values` in each of `count` groups, zero for an empty one, summed in a fixed order."""
-    lengths = torch.bincount(groups, minlength=count)
-    ordered = values[groups.argsort(stable=True)].double()
-    sums = torch.segment_reduce(ordered, "sum", lengths=lengths, unsafe=True, initial=0)
-    return (sums / lengths.clamp(min=1).view(-1, *[1] * (values.ndim - 1))).float()
-
-
 def shuffled(n: int, generator: torch.Generator) -> Tensor:
     return torch.randperm(n, generator=generator, device=generator.device)
 
@@ -107,7 +100,5 @@ def kmeans(points: Tensor, count: int, generator: torch.Generator) -> tuple[Tens
             gaps = nearest(sample, centres)[1]
             urgency = gaps / torch.empty_like(gaps).exponential_(generator=generator)
             centres = torch.cat([centres, sample[urgency.topk(wanted).indices]])
-    for members in [sample] * (_KMEANS_ROUNDS - 1) + [points]:
-        used, groups = nearest(members, centres)[0].unique(return_inverse=True)
-        centres = group_means(members, groups, len(used))
-    return centres, groups
+    rounds = [sample] * (_KMEANS_ROUNDS - 1) + [points]
+    return lloyd(centres, rounds, lambda members, centres: nearest(members, centres)[0])

@@ -1,17 +1,27 @@
 """Teaching a region network to imitate a map: cut the map up, learn the choice, fit the offsets."""
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from embedkit.core.device import chunk_elements
+from embedkit.affinity.kmeans import group_means
+from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.graph import starts_from
 from embedkit.core.threads import parallel_map, slices
-from embedkit.strategies.parametric.codebook import group_means, half_norms, kmeans, nearest, shuffled
-from embedkit.strategies.parametric.forward import in_blocks
-from embedkit.strategies.parametric.networks import RegionNetwork, Regions
-from embedkit.strategies.parametric.training import Adam, Gradients, Stage, blurred
+from embedkit.optimize import Divergence
+from embedkit.strategies.parametric.networks.codebook import (
+    half_norms,
+    kmeans,
+    shuffled,
+)
+from embedkit.strategies.parametric.networks.layers import in_blocks
+from embedkit.strategies.parametric.networks.optimizer import Adam, Gradients
+from embedkit.strategies.parametric.networks.regions.patches import Regions
+from embedkit.strategies.parametric.networks.training import Stage, TrainingSet, keep_best, snapshot
+
+if TYPE_CHECKING:
+    from embedkit.strategies.parametric.networks.regions.network import RegionNetwork
 
 _OWN_VOTE = 0.3  # a row's own region; its neighbours' regions share the rest
 _SHARPNESS = 10.0
@@ -20,16 +30,8 @@ _RIDGE = 0.5
 _ROWS_PER_FIT = 96
 _NEIGHBOR_WEIGHT = 0.3
 _TRIAL_ROWS = 8192
-
-
-@dataclass
-class TrainingSet:
-    """Rows, where they belong on the map, and the region that holds that place."""
-
-    inputs: Tensor  # (n, inputs)
-    targets: Tensor  # (n, n_components)
-    homes: Tensor  # (n,)
-    neighbors: Tensor  # (n, k) rows nearby in the input space
+_CENTRE_RATE = 3.0  # relative to the slopes', in reaches
+_OFFSET_SHARD_ROWS = 8192
 
 
 def cut_map(codes: Tensor, targets: Tensor, count: int, generator: torch.Generator) -> tuple[Regions, Tensor]:
@@ -51,13 +53,15 @@ def _radii(points: Tensor, centres: Tensor, groups: Tensor) -> Tensor:
     return radii.where(spread, radii[spread].median() if spread.any() else 1e-3)
 
 
-def learn_choice(network: RegionNetwork, examples: TrainingSet, stage: Stage, n_fixed: int = 0) -> None:
+def learn_choice(
+    network: "RegionNetwork", examples: TrainingSet, homes: Tensor, stage: Stage, n_fixed: int = 0
+) -> None:
     """Train the choice of region by cross-entropy. With `n_fixed`, only the later prototypes move."""
     regions, n = network.regions, len(examples.inputs)
     start, codes = regions.prototypes, in_blocks(network.encode, examples.inputs)
     fixed, free = start.split([n_fixed, len(start) - n_fixed])
     # Every step and temperature is in units of the region's own radius: densities differ widely.
-    radii = _radii(codes, start, examples.homes)
+    radii = _radii(codes, start, homes)
     sharpness = _SHARPNESS / (radii.square() + 1e-5 * start.square().sum(dim=1))  # float32 resolves no more
     units = radii[n_fixed:, None] * (1.8 / network.width**0.5)
     groups: list[tuple[list[Tensor], float]] = [([moves := torch.zeros_like(free, requires_grad=True)], 1.0)]
@@ -84,12 +88,12 @@ def learn_choice(network: RegionNetwork, examples: TrainingSet, stage: Stage, n_
         return -(given.log() @ shares).sum(), optimizer.gradients(list(slopes), list(slopes.values()))
 
     trial = shuffled(n, stage.generator)[:_TRIAL_ROWS]
-    untrained = _miss(network, examples, trial), {k: v.clone() for k, v in network.state_dict().items()}
+    untrained = _miss(network, examples, trial), snapshot(network)
     for _ in stage.epochs():
         loss = start.new_zeros(())
         for rows in stage.batches(n):
-            votes = examples.homes[torch.cat([rows[:, None], examples.neighbors[rows]], dim=1)]
-            inputs = blurred(examples.inputs, rows, examples.neighbors, stage.generator)
+            votes = homes[torch.cat([rows[:, None], examples.neighbors[rows]], dim=1)]
+            inputs = examples.blurred(rows, stage.generator)
             losses, gradients = zip(*parallel_map(learn_from, stage.shards(inputs, votes)), strict=True)
             optimizer.step(gradients)
             loss += sum(losses)
@@ -100,27 +104,21 @@ def learn_choice(network: RegionNetwork, examples: TrainingSet, stage: Stage, n_
         network.load_state_dict(untrained[1])
 
 
-def choose(network: RegionNetwork, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's code and region."""
-    codes = in_blocks(network.encode, inputs)
-    return codes, nearest(codes, network.regions.prototypes)[0]
-
-
-def _miss(network: RegionNetwork, examples: TrainingSet, rows: Tensor) -> float:
+def _miss(network: "RegionNetwork", examples: TrainingSet, rows: Tensor) -> float:
     """How far the regions chosen for these rows lie from their neighbours' places."""
-    regions, chosen = network.regions, choose(network, examples.inputs[rows])[1]
+    regions, chosen = network.regions, network.choose(examples.inputs[rows])[1]
     gaps = (examples.targets[examples.neighbors[rows]] - regions.centres.data[chosen, None]).norm(dim=2)
     return float((gaps * (_REACH / regions.reaches.median())).square().log1p().mean())
 
 
 @torch.no_grad()
 def fit_offsets(
-    network: RegionNetwork, examples: TrainingSet, generator: torch.Generator, n_fixed: int = 0
+    network: "RegionNetwork", examples: TrainingSet, generator: torch.Generator, n_fixed: int = 0
 ) -> None:
     """A ridge regression in each region but the first `n_fixed`, on the rows that really choose it."""
     order = shuffled(len(examples.inputs), generator)
     regions, targets, neighbors = network.regions, examples.targets, examples.neighbors
-    codes, chosen = choose(network, examples.inputs)
+    codes, chosen = network.choose(examples.inputs)
     counts = torch.bincount(chosen, minlength=len(regions))
     origins = group_means(codes, chosen, len(regions)).where(counts[:, None] > 0, regions.prototypes)
     regions.origins[n_fixed:] = origins[n_fixed:]
@@ -140,7 +138,8 @@ def fit_offsets(
         rows = rows.where(is_member, neighbors[rows, (slots // size * 7 + rows) % neighbors.shape[1]])
         offsets = (targets[rows] - regions.centres[own]) / regions.reaches[own, None]
         # A row whose place is far from the region it chooses must not tilt the region.
-        weights = torch.where(is_member, 1.0, _NEIGHBOR_WEIGHT) / (1 + offsets.square().sum(dim=2).square())
+        weights = torch.where(is_member, 1.0, _NEIGHBOR_WEIGHT).float()
+        weights /= 1 + offsets.square().sum(dim=2).square()
         design = torch.nn.functional.pad(regions.localize(codes[rows], own), (0, 1), value=1.0)
         weighted = (design * weights[..., None]).mT
         solution = torch.linalg.solve(weighted @ design + ridge, weighted @ offsets).mT
@@ -148,4 +147,22 @@ def fit_offsets(
         regions.centres[own[:, 0]] += solution[..., -1] * regions.reaches[own]
 
     size = chunk_elements(codes.device) // (len(ridge) * max(len(ridge), len(slots)))
-    parallel_map(fit, slices(len(regions) - n_fixed, size))
+    map_on(codes.device, fit, slices(len(regions) - n_fixed, size))
+
+
+def lower_kl(network: "RegionNetwork", inputs: Tensor, objective: Divergence, stage: Stage) -> None:
+    """Move the regions and their offsets, which is so cheap that every step takes all rows."""
+    regions = network.regions
+    codes, chosen = network.choose(inputs)
+    shards = stage.shards(regions.localize(codes, chosen), chosen, size=_OFFSET_SHARD_ROWS)
+    groups = [([regions.slopes], 1.0), ([regions.centres], _CENTRE_RATE * float(regions.reaches.median()))]
+    optimizer = Adam(groups, stage.rate, stage.n_epochs)
+
+    def run_epoch() -> None:
+        optimizer.descend(regions.position, shards, lambda points: objective.slope(points, 1.0).gradient)
+
+    @torch.no_grad()
+    def cost() -> float:
+        return objective.cost(torch.cat([regions.position(*shard) for shard in shards]))
+
+    keep_best(network, stage, run_epoch, cost)
