@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import scipy.sparse
-from torch import Tensor
 
 from embedkit.data.time.timeline import Timeline, split_frames, timeline_of_frames
 from embedkit.data.time.times import Times
-from embedkit.data.types import Matrix, VectorLike
+from embedkit.data.types import Matrix, MatrixLike, Output, VectorLike
 from embedkit.data.validation import as_matrix, column_names, like_input, select_columns
 
 
@@ -22,10 +20,10 @@ class Readings:
     columns: tuple[str, ...] | None
     sizes: list[int] | None  # of the frames; None for long form
     listed: bool
-    example: Any  # the first frame, or the whole table
+    example: MatrixLike  # the first frame, or the whole table
 
     @classmethod
-    def of(cls, data: Any, columns: tuple[str, ...] | None = None, name: str = "X") -> "Readings":
+    def of(cls, data: MatrixLike, columns: tuple[str, ...] | None = None, name: str = "X") -> "Readings":
         """Named columns are matched to `columns`, or else to those of the first frame."""
         frames = split_frames(data)
         if frames is None:
@@ -52,11 +50,11 @@ class Readings:
         if self.sizes is not None:
             return timeline_of_frames(self.sizes, ids, times)
         n_rows = self.values.shape[0]
-        if times is not None and not isinstance(times, list | tuple) and np.ndim(times) == 0:
-            times = Times.parse([times.item() if isinstance(times, Tensor) else times])[np.zeros(n_rows, int)]
+        if times is not None and not isinstance(times, list | tuple | Times) and np.ndim(times) == 0:
+            times = Times.parse(times if hasattr(times, "ndim") else [times])[np.zeros(n_rows, int)]
         return Timeline.of(n_rows, ids, times)
 
-    def in_input_form(self, rows: np.ndarray) -> Any:
+    def in_input_form(self, rows: np.ndarray) -> Output:
         """One result per row, as a stack, list or table like the input."""
         result = like_input(rows, self.example)
         if self.sizes is None:

@@ -3,12 +3,11 @@
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from embedkit.data.time.times import NUMBERS, Interval, Times, as_column
-from embedkit.data.types import VectorLike
+from embedkit.data.time.times import Interval, Times, as_column
+from embedkit.data.types import MatrixLike, VectorLike
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,7 @@ class Timeline:
         labels = np.zeros(n_rows, np.int64) if ids is None else parse_ids(ids)
         _check_length("ids", len(labels), n_rows)
         unit_ids, unit = np.unique(labels, return_inverse=True)
-        if times is None:
-            times = Times(count_within(unit), NUMBERS)
-        elif not isinstance(times, Times):
-            times = Times.parse(times)
+        times = Times.parse(count_within(unit) if times is None else times)
         _check_length("times", len(times.values), n_rows)
         distinct, frame = np.unique(times.values, return_inverse=True)
         timeline = cls(unit, frame, unit_ids, Times(distinct, times.kind))
@@ -85,7 +81,7 @@ class Timeline:
         raise ValueError(f"{rows} repeat time {time}; pass ids to say which unit each row belongs to.")
 
 
-def parse_ids(ids: Any) -> np.ndarray:
+def parse_ids(ids: VectorLike) -> np.ndarray:
     """Ids as numbers if all are numbers, otherwise as text. Text is never read as a number."""
     labels = as_column(ids, "ids")
     if labels.dtype.kind == "O":
@@ -107,7 +103,7 @@ def parse_ids(ids: Any) -> np.ndarray:
     return labels
 
 
-def split_frames(data: Any) -> list[Any] | None:
+def split_frames(data: MatrixLike) -> list[MatrixLike] | None:
     """The frames of a stack or a list of frames; None for a single table of rows."""
     if isinstance(data, list | tuple):
         return list(data) if len(data) and np.ndim(data[0]) == 2 else None

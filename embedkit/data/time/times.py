@@ -4,11 +4,12 @@ import numbers
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
 
 import numpy as np
 
 from embedkit.data.labels import on_host
+from embedkit.data.time.text import plain, read_texts, unreadable
+from embedkit.data.types import VectorLike
 
 Interval = float | str | timedelta | np.timedelta64
 
@@ -30,32 +31,35 @@ class Times:
     kind: str
 
     @classmethod
-    def parse(cls, times: Any) -> "Times":
-        dtype = getattr(times, "dtype", None)
-        if getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None):  # pandas, polars
+    def parse(cls, times: VectorLike, time_format: str | None = None) -> "Times":
+        """From numbers, dates, durations or text. With `time_format`, every entry is read by `strptime`."""
+        if isinstance(times, Times):
+            return times
+        dtype = getattr(times, "dtype", None) or getattr(times, "type", None)
+        if getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None):  # pandas, Arrow, polars
             return cls._checked(np.asarray(times, dtype="datetime64[ns]"), ZONED_DATES)
         values = as_column(times, "times")
         match values.dtype.kind:
-            case "i" | "u":
+            case "O" | "U" if not len(values):
+                return cls(np.empty(0, np.int64), NUMBERS)
+            case "i" | "u" if time_format is None:
                 return cls(values.astype(np.int64), NUMBERS)
-            case "f":
+            case "f" if time_format is None:
                 return cls._checked(values.astype(np.float64), NUMBERS)
             case "M":
                 return cls._checked(values.astype(np.result_type(values, "datetime64[us]")), LOCAL_DATES)
             case "m":
                 return cls._checked(values.astype(np.result_type(values, "timedelta64[us]")), DURATIONS)
-        return cls._parse_each(values.tolist())
+        return cls._parse_each(values.tolist(), time_format)
 
     @classmethod
-    def _parse_each(cls, items: list[Any]) -> "Times":
-        parsed = {item: _parse_time(item) for item in dict.fromkeys(items)}
-        examples = {kind: item for item, (_, kind) in parsed.items()}
-        if len(examples) > 1:
+    def _parse_each(cls, items: list[object], time_format: str | None) -> "Times":
+        position = {item: index for index, item in enumerate(dict.fromkeys(items))}
+        values, kinds = zip(*map(_with_kind, read_texts(list(position), time_format)), strict=True)
+        if len(examples := dict(zip(kinds, position, strict=True))) > 1:
             mixture = " and ".join(f"{kind} ({item!r})" for kind, item in examples.items())
             raise ValueError(f"The times mix {mixture}; use one kind.")
-        position = {item: index for index, item in enumerate(parsed)}
-        distinct = np.array([value for value, _ in parsed.values()])
-        return cls._checked(distinct[[position[item] for item in items]], next(iter(examples), NUMBERS))
+        return cls._checked(np.array(values)[[position[item] for item in items]], kinds[0])
 
     @classmethod
     def _checked(cls, values: np.ndarray, kind: str) -> "Times":
@@ -84,8 +88,7 @@ class Times:
         value = self.values[index]
         if self.values.dtype.kind != "M":
             return str(value)
-        zone: Any = "UTC" if self.kind == ZONED_DATES else "naive"
-        return str(np.datetime_as_string(value, unit="auto", timezone=zone))
+        return str(np.datetime_as_string(value, "auto", "UTC" if self.kind == ZONED_DATES else "naive"))
 
 
 def elapsed(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
@@ -102,7 +105,7 @@ def later_by(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     return np.asarray(values + (gaps.astype(np.int64) if np.all(gaps % 1 == 0) else gaps))
 
 
-def as_column(values: Any, name: str) -> np.ndarray:
+def as_column(values: VectorLike, name: str) -> np.ndarray:
     """A one-dimensional array. Lists keep their items' types, so NaN never turns into text."""
     column = np.asarray(values, dtype=object) if isinstance(values, list | tuple) else on_host(values)
     if column.ndim > 1:
@@ -110,8 +113,7 @@ def as_column(values: Any, name: str) -> np.ndarray:
     return np.atleast_1d(column)
 
 
-def _parse_time(item: Any) -> tuple[Any, str]:
-    value = _parse_text(item) if isinstance(item, str) else item
+def _with_kind(value: object) -> tuple[object, str]:
     if isinstance(value, timedelta | np.timedelta64):
         return np.timedelta64(value, "us"), DURATIONS
     if isinstance(value, numbers.Real):
@@ -120,31 +122,14 @@ def _parse_time(item: Any) -> tuple[Any, str]:
         return np.datetime64(value.astimezone(UTC).replace(tzinfo=None), "us"), ZONED_DATES
     if isinstance(value, date | np.datetime64) and value == value:
         return np.array(value, "datetime64[us]")[()], LOCAL_DATES
-    raise ValueError(
-        f"Cannot read the time {item!r}: write a number or an ISO 8601 date such as 2024-03-31 14:05:00."
-    )
+    raise unreadable(value)
 
 
-def _parse_text(text: str) -> Any:
-    """The number or date that the text spells, or None."""
-    text = text.strip()
-    if re.fullmatch(r"\d{4}-\d\d", text):
-        text += "-01"
-    for parse in (int, float, datetime.fromisoformat):
-        try:
-            return parse(text)
-        except ValueError:
-            continue
-    return None
-
-
-def _parse_interval(interval: Interval) -> Any:
-    width: Any = interval
+def _parse_interval(interval: Interval) -> float | np.timedelta64:
+    width: object = interval
     if isinstance(interval, str):
         spelled = re.fullmatch(rf"(\d*\.?\d+)\s*({'|'.join(_SECONDS)})", interval.strip().lower())
-        width = (
-            timedelta(seconds=float(spelled[1]) * _SECONDS[spelled[2]]) if spelled else _parse_text(interval)
-        )
+        width = timedelta(seconds=float(spelled[1]) * _SECONDS[spelled[2]]) if spelled else plain(interval)
     if isinstance(width, timedelta | np.timedelta64):
         width = np.timedelta64(width, "us")
         if width > np.timedelta64(0, "us"):
