@@ -8,8 +8,9 @@ from embedkit.core.device import CPU
 from embedkit.core.kernels import tensors_only
 from embedkit.data.time.timeline import timeline_of_frames
 from embedkit.optimize.objectives.springs import Paths, WithAnchors, smooth
-from embedkit.strategies.dynamic.links import Guide, StepStatistics
-from embedkit.strategies.dynamic.problem import DynamicSettings, Problem
+from embedkit.strategies.dynamic.links import StepProjection, StepStatistics
+from embedkit.strategies.dynamic.problem import Problem
+from embedkit.strategies.dynamic.settings import DynamicSettings
 
 # Unit 0 returns after a gap, others enter and leave.
 IDS = [np.arange(14), np.arange(1, 17), np.array([0, *range(3, 14)])]
@@ -52,14 +53,14 @@ def test_the_step_solves_for_the_gradient_of_the_whole_objective(pooled, weights
     later = np.flatnonzero(previous >= 0)
     differences = np.eye(len(points))[later] - np.eye(len(points))[previous[later]]
     moves, gaps = differences @ problem.features, differences @ problem.timeline.times.values
-    lengths, pace = np.linalg.norm(moves, axis=1), problem.pace
+    lengths, pace = np.linalg.norm(moves, axis=1), problem.statistics
     held = 1 / (gaps / pace.gap).clip(1) / (1 + (lengths / pace.jump) ** 8)
     w = {"uniform": 1 + 0 * held, "guided": held, "movement": held / ((lengths / pace.step) ** 2 + 0.1)}[
         weights
     ]
     guide, wanted = None, 0
     if weights == "guided":
-        guide = Guide(np.eye(4, 2), 0.5)
+        guide = StepProjection(np.eye(4, 2), 0.5)
         wanted = moves[:, :2] * (0.5 * lengths / np.linalg.norm(moves[:, :2], axis=1))[:, None]
     mean_size = len(points) if pooled else np.mean(SIZES)
 

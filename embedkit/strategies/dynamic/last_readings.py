@@ -1,7 +1,6 @@
 """Every unit's latest reading: all that an update needs to know of the past."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,53 +9,46 @@ from embedkit.data.types import Matrix
 
 
 class Latest(NamedTuple):
-    """The latest readings of some rows' units. Where a unit is not `known`, the row stands in for itself."""
+    """Readings, one for each of some units."""
 
-    known: np.ndarray
     features: Matrix
     points: np.ndarray
     times: np.ndarray
 
 
-@dataclass
 class LastReadings:
     """A dictionary by id, so that a frame costs the same however many units have come and gone."""
 
-    readings: dict[str, tuple[Matrix, np.ndarray, Any]]
+    def __init__(self, ids: np.ndarray, features: Matrix, points: np.ndarray, times: np.ndarray) -> None:
+        self._by_id: dict[str, Latest] = {}
+        self.remember(ids, Latest(features, points, times))
 
     def knows(self, ids: np.ndarray) -> np.ndarray:
-        return np.array([key in self.readings for key in _keys(ids)])
+        return np.array([key in self._by_id for key in _keys(ids)])
 
-    def last_times(self, ids: np.ndarray, default: Any) -> np.ndarray:
-        return np.array([self.readings[key][2] if key in self.readings else default for key in _keys(ids)])
+    def last_times(self, ids: np.ndarray, default: np.ndarray) -> np.ndarray:
+        """`default` holds the one time that stands in for unknown units."""
+        return np.concatenate([self._by_id[k].times if k in self._by_id else default for k in _keys(ids)])
 
-    def remember(self, ids: np.ndarray, features: Matrix, points: np.ndarray, times: np.ndarray) -> None:
-        # Copies, since a view would keep its whole frame alive.
+    def remember(self, ids: np.ndarray, latest: Latest) -> None:
         for row, key in enumerate(_keys(ids)):
-            self.readings[key] = features[row : row + 1].copy(), points[row].copy(), times[row]
+            self._by_id[key] = _row(latest, row)
 
-    def recall(self, ids: np.ndarray, features: Matrix, times: np.ndarray, n_components: int) -> Latest:
-        found = [self.readings.get(key) for key in _keys(ids)]
-        nowhere = np.zeros(n_components, np.float32)
-        rows, points, moments = zip(
-            *(reading or (features[row : row + 1], nowhere, times[row]) for row, reading in enumerate(found)),
-            strict=True,
-        )
-        known = np.array([reading is not None for reading in found])
-        return Latest(known, stack_rows(list(rows)), np.array(points), np.array(moments))
+    def recall(self, ids: np.ndarray, default: Latest) -> Latest:
+        """The units' latest readings. An unknown unit gets its row of `default`."""
+        return _stacked([self._by_id.get(key) or _row(default, row) for row, key in enumerate(_keys(ids))])
 
     def to_arrays(self) -> dict[str, Matrix]:
-        rows, points, times = zip(*self.readings.values(), strict=True)
-        ids, features = np.array(list(self.readings)), stack_rows(list(rows))
-        return {"ids": ids, "features": features, "points": np.array(points), "times": np.array(times)}
+        return {"ids": np.array(list(self._by_id)), **_stacked(list(self._by_id.values()))._asdict()}
 
-    @classmethod
-    def from_arrays(
-        cls, ids: np.ndarray, features: Matrix, points: np.ndarray, times: np.ndarray
-    ) -> "LastReadings":
-        last_readings = cls({})
-        last_readings.remember(ids, features, points, times)
-        return last_readings
+
+def _row(latest: Latest, row: int) -> Latest:
+    # Copies, since a view would keep its whole frame alive.
+    return Latest(*(field[row : row + 1].copy() for field in latest))
+
+
+def _stacked(rows: list[Latest]) -> Latest:
+    return Latest(*(stack_rows(list(field)) for field in zip(*rows, strict=True)))
 
 
 def _keys(ids: np.ndarray) -> list[str]:

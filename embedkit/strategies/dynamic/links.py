@@ -61,14 +61,14 @@ class StepStatistics:
 
 @storable("step_projection")
 @dataclass(frozen=True)
-class Guide:
+class StepProjection:
     """Turns a step in the input into one on the map: `axes` give its direction, `rate` its length."""
 
     axes: np.ndarray  # (features, n_components)
     rate: float
 
     @classmethod
-    def fit(cls, features: Matrix, points: np.ndarray, previous: np.ndarray, steps: np.ndarray) -> "Guide":
+    def fit(cls, features: Matrix, points: np.ndarray, previous: np.ndarray, steps: np.ndarray) -> "StepProjection":
         """From the linear map that comes closest to a finished one."""
         from sklearn.linear_model import Ridge
 

@@ -1,21 +1,18 @@
 """The joint descent over all frames: prepared once, solved for any λ."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import Affinities, build_index
-from embedkit.affinity.neighbors.steps import step_lengths
+from embedkit.affinity import Affinities
 from embedkit.core.graph import Graph, inverse_permutation
-from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
 from embedkit.data.matrices import typical_rows
 from embedkit.data.time.timeline import Timeline
 from embedkit.data.time.times import elapsed
-from embedkit.data.types import Matrix, Metric, is_sparse
+from embedkit.data.types import Matrix, is_sparse
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
 from embedkit.optimize.coarse import arranged
@@ -23,31 +20,20 @@ from embedkit.optimize.layouts import require_room
 from embedkit.optimize.objectives.springs import Paths, WithPathSprings
 from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
-from embedkit.strategies.dynamic.links import Guide, StepStatistics
+from embedkit.strategies.dynamic.links import StepProjection, StepStatistics
+from embedkit.strategies.dynamic.settings import DynamicSettings
 
-_FEW = 30
+Rows = np.ndarray | slice
 
-
-@storable("resolved_settings")
-@dataclass(frozen=True)
-class DynamicSettings:
-    """The checked arguments of a fit, which its updates go on using."""
-
-    n_components: int
-    pooled: bool
-    stability: float
-    weights: str
-    perplexity: list[float]
-    metric: Metric
-    metric_params: dict[str, Any]
-    seed: int
+_ALL = slice(None)
+_FEW = 30  # units; a smaller frame cannot hold a unit in place
 
 
 class Solution(NamedTuple):
     points: np.ndarray
     kl_divergence: float
     n_iter: int
-    guide: Guide | None
+    guide: StepProjection | None
 
 
 class Problem:
@@ -68,62 +54,55 @@ class Problem:
             )
             self.index, self.order = pool.index, pool.order
             graph, size = pool.graph, pool.n_rows
-            self.divergence = Divergence(graph, Repulsion())
+            self.divergence = Divergence(graph, Repulsion(dof=settings.dof))
         else:
             sizes = timeline.frame_sizes
-            graph = frame_graph(features, sizes, settings.perplexity, metric, params, device)
+            graph = frame_graph(features, sizes, settings, device)
             self.index, self.order = None, torch.arange(graph.n_rows, device=device)
-            self.divergence, size = FrameDivergence(graph, sizes, self.mean_size), sizes.max()
+            self.divergence, size = FrameDivergence(graph, sizes, self.mean_size, settings.dof), sizes.max()
         self.rank = inverse_permutation(self.order)
         times = timeline.times.values
-        self.steps = step_lengths(features, previous, metric, params)
+        self.steps = settings.steps(features, previous)
         self.gaps = np.where(previous < 0, np.nan, elapsed(times, times[previous]))
         self.statistics = StepStatistics().completed(self.steps, self.gaps)
         self.phases = _schedule(size)
         self.start = self._start(graph)
 
-    def solve(self, stability: float, callback: Callback | None = None, rows: Any = slice(None)) -> Solution:
+    def solve(self, stability: float, callback: Callback | None = None, rows: Rows = _ALL) -> Solution:
         """`rows` picks the points that the callback is shown."""
         guide = None
         if self.settings.weights == "guided":
             # The guide's units are the map's, which only a first map can tell.
             draft = self._descend(self.objective(stability, "movement"))
-            guide = Guide.fit(self.features, draft.points, self.timeline.previous, self.steps)
+            guide = StepProjection.fit(self.features, draft.points, self.timeline.previous, self.steps)
         objective = self.objective(stability, self.settings.weights, guide)
         return self._descend(objective, callback, rows)._replace(guide=guide)
 
-    def objective(self, stability: float, weights: str, guide: Guide | None = None) -> WithPathSprings:
+    def objective(self, stability: float, weights: str, guide: StepProjection | None = None) -> WithPathSprings:
         along, previous = self.timeline.path_order, self.timeline.previous
         stiffness = self.statistics.stiffness(stability, weights, self.steps, self.gaps)[along]
         starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
         paths = Paths(self.rank[self._tensor(along)], self._tensor(stiffness), starts)
         if guide is None:
             return WithPathSprings(self.divergence, paths)
-        walked = guide.wanted(self.features, self.features[previous], self.steps, self.statistics)[
-            along
-        ].cumsum(0)
+        wanted = guide.wanted(self.features, self.features[previous], self.steps, self.statistics)
+        walked = wanted[along].cumsum(axis=0)
         offsets = np.empty(walked.shape, np.float32)
         offsets[along] = walked - np.repeat(walked[starts[:-1]], np.diff(starts), axis=0)
         return WithPathSprings(self.divergence, paths, self._tensor(offsets)[self.order])
 
-    def _descend(
-        self, objective: WithPathSprings, callback: Callback | None = None, rows: Any = slice(None)
-    ) -> Solution:
+    def _descend(self, objective: Objective, callback: Callback | None = None, rows: Rows = _ALL) -> Solution:
         def centred(points: Tensor) -> Tensor:
             return (points - points.mean(dim=0))[self.rank]
 
+        def shown(points: Tensor) -> Tensor:
+            return centred(points)[rows]
+
         # Gains differ from point to point, and would tear at stiff links.
-        result = descend(
-            objective,
-            self.start,
-            self.phases,
-            callback=callback,
-            present=lambda points: centred(points)[rows],
-            use_gains=False,
-        )
+        result = descend(objective, self.start, self.phases, callback=callback, present=shown, use_gains=False)
         points = centred(result.points).cpu().numpy()
         if not self.settings.pooled:
-            self._place_loners(points)
+            self._place_unlinked(points)
         return Solution(points, objective.cost(result.points), result.n_iter, None)
 
     def _start(self, graph: Graph) -> Tensor:
@@ -134,22 +113,19 @@ class Problem:
         seed, along = self.settings.seed, self.timeline.path_order
         layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]
         if self.settings.pooled and graph.n_rows > COARSE_ROWS:
-            layout = arranged(graph, layout, Repulsion(), self.phases[0].exaggeration, seed)
+            layout = arranged(graph, layout, Repulsion(dof=self.settings.dof), self.phases[0].exaggeration, seed)
         last_move = np.maximum.accumulate(np.where(self.steps[along] == 0, 0, np.arange(len(along))))
         positions = self.rank[self._tensor(along)]
         layout[positions] = layout[positions[self._tensor(last_move)]]
         return layout
 
-    def _place_loners(self, points: np.ndarray) -> None:
+    def _place_unlinked(self, points: np.ndarray) -> None:
         """A unit seen only among a few stragglers has no tie to the map; it goes to its nearest reading."""
         unit, sizes = self.timeline.unit, self.timeline.frame_sizes[self.timeline.frame]
         company = (sizes > _FEW) | (is_full(sizes, self.mean_size) & (sizes > 1))
         alone = ~np.isin(unit, unit[company])
         if alone.any() and not alone.all():
-            settings, others = self.settings, np.flatnonzero(~alone)
-            index = build_index(self.features[others], settings.metric, settings.metric_params, exact=True)
-            nearest = index.query(self.features[np.flatnonzero(alone)], 1).indices[:, 0]
-            points[alone] = points[others[nearest.numpy()]]
+            points[alone] = points[~alone][self.settings.nearest(self.features[alone], self.features[~alone])]
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)

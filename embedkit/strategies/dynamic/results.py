@@ -1,5 +1,6 @@
 """What a dynamic map reports beside its coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ class Steps:
 
     Attributes
     ----------
-    ids, frame : the row's unit, and the number of its frame
-    input_step : the distance after preprocessing; NaN at a unit's first reading
-    map_step : the distance on the map; NaN at a unit's first reading
+    ids, frame : ndarray of shape (n_rows,)
+        The row's unit, and the number of its frame.
+    input_step, map_step : ndarray of shape (n_rows,)
+        The distance after preprocessing, and on the map. Both are NaN at a unit's first reading.
     """
 
     ids: np.ndarray
@@ -29,21 +31,10 @@ class Steps:
     map_step: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        points: Timeline,
-        input_step: np.ndarray,
-        map_step: np.ndarray,
-        rows: np.ndarray,
-        first_frame: int = 0,
-    ) -> "Steps":
-        """From one entry per point, and each row's point."""
-        return cls(
-            points.unit_ids[points.unit[rows]],
-            first_frame + points.frame[rows],
-            input_step[rows],
-            map_step[rows],
-        )
+    def of(cls, points: Timeline, steps: Sequence[np.ndarray], rows: np.ndarray, offset: int = 0) -> "Steps":
+        """From each point's input and map step, each row's point, and the number of earlier frames."""
+        ids, frame = points.unit_ids[points.unit[rows]], offset + points.frame[rows]
+        return cls(ids, frame, *(lengths[rows] for lengths in steps))
 
 
 class SweepPoint(NamedTuple):

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from embedkit.affinity import build_index
-from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
 from embedkit.data.time.readings import stack_rows
@@ -24,13 +22,14 @@ from embedkit.strategies.dynamic.frames import (
     frame_graph,
     is_full,
 )
-from embedkit.strategies.dynamic.last_readings import LastReadings
-from embedkit.strategies.dynamic.links import Guide, StepStatistics
-from embedkit.strategies.dynamic.problem import DynamicSettings, Problem, Solution
+from embedkit.strategies.dynamic.last_readings import LastReadings, Latest
+from embedkit.strategies.dynamic.links import StepProjection, StepStatistics
+from embedkit.strategies.dynamic.problem import Problem, Solution
+from embedkit.strategies.dynamic.settings import DynamicSettings
 from embedkit.strategies.frozen.reference import ReferenceMap
 
 _SCHEDULE = [Phase(30, momentum=0.8), Phase(10, momentum=0.5)]
-_PIN = 0.25  # an ordinary link's stiffness
+_ORDINARY_STIFFNESS = 0.25
 _JITTER = 0.01  # parts newcomers that start from the same landmark
 
 
@@ -45,12 +44,12 @@ class Added(NamedTuple):
 
 @storable("update_state")
 @dataclass
-class OnlineState:
+class UpdateState:
     """What updates go on from, beside the `LastReadings`. None of it grows with the history."""
 
     settings: DynamicSettings
     statistics: StepStatistics
-    guide: Guide | None
+    guide: StepProjection | None
     last_time: np.ndarray  # (1,)
     time_kind: str
     n_frames: int
@@ -62,31 +61,29 @@ class OnlineState:
     @classmethod
     def after(
         cls, problem: Problem, solution: Solution, novelty: NoveltyScale | None
-    ) -> tuple["OnlineState", LastReadings]:
+    ) -> tuple["UpdateState", LastReadings]:
         timeline, features, points = problem.timeline, problem.features, solution.points
-        reference = landmarks = None
+        settings, reference, landmarks = problem.settings, None, None
         if problem.index is not None:
             embedding = torch.as_tensor(points, device=problem.device)
             reference = ReferenceMap.build(
-                problem.index, embedding, perplexity=problem.settings.perplexity, novelty=novelty
+                problem.index, embedding, perplexity=settings.perplexity, dof=settings.dof, novelty=novelty
             )
         else:
             rows = np.flatnonzero(timeline.frame == problem.full_frames[-1])
             landmarks = features[rows], points[rows]
         times = timeline.frame_times
         online = cls(
-            problem.settings, problem.statistics, solution.guide, times.values[-1:], times.kind,
+            settings, problem.statistics, solution.guide, times.values[-1:], times.kind,
             timeline.n_frames, problem.mean_size, len(counted_sizes(timeline.frame_sizes)),
             reference, landmarks,
         )  # fmt: skip
         last = timeline.path_order[np.cumsum(np.bincount(timeline.unit)) - 1]
-        return online, LastReadings.from_arrays(
-            timeline.unit_ids, features[last], points[last], timeline.times.values[last]
-        )
+        return online, LastReadings(timeline.unit_ids, features[last], points[last], timeline.times.values[last])
 
     def next_times(self, last_readings: LastReadings, ids: np.ndarray, frames: np.ndarray) -> Times:
         """Times at the usual gap for new frames 0, 1, ...: after the last, or when pooled each unit's own."""
-        start = last_readings.last_times(ids, self.last_time[0]) if self.settings.pooled else self.last_time
+        start = last_readings.last_times(ids, self.last_time) if self.settings.pooled else self.last_time
         return Times(later_by(start, (frames + 1) * (self.statistics.gap or 1)), self.time_kind)
 
     def check_order(self, last_readings: LastReadings, timeline: Timeline) -> None:
@@ -95,7 +92,7 @@ class OnlineState:
         if times.kind != self.time_kind:
             raise ValueError(f"The map's times are {self.time_kind}, but the update's are {times.kind}.")
         if self.settings.pooled:
-            last = last_readings.last_times(ids, self.last_time[0])
+            last = last_readings.last_times(ids, self.last_time)
             late = np.flatnonzero((times.values <= last) & last_readings.knows(ids))
         else:
             last, late = self.last_time, np.flatnonzero(times.values[:1] <= self.last_time)
@@ -133,18 +130,17 @@ class OnlineState:
     ) -> Added:  # fmt: skip
         settings, n = self.settings, len(ids)
         device = device if self.reference is None else self.reference.embedding.device
-        latest = last_readings.recall(ids, features, times, settings.n_components)
-        previous = np.append(np.where(latest.known, n + np.arange(n), -1), np.full(n, -1))
-        both = stack_rows([features, latest.features])
-        steps = step_lengths(both, previous, settings.metric, settings.metric_params)[:n]
-        gaps = np.where(latest.known, elapsed(times, latest.times), np.nan)
+        known, nowhere = last_readings.knows(ids), np.zeros((n, settings.n_components), np.float32)
+        latest = last_readings.recall(ids, Latest(features, nowhere, times))
+        previous = np.append(np.where(known, n + np.arange(n), -1), np.full(n, -1))
+        steps = settings.steps(stack_rows([features, latest.features]), previous)[:n]
+        gaps = np.where(known, elapsed(times, latest.times), np.nan)
         statistics = self.statistics.completed(steps, gaps)
         stiffness = statistics.stiffness(settings.stability, settings.weights, steps, gaps)
         anchors = latest.points
         if self.guide is not None:
-            anchors = anchors + self.guide.wanted(features, latest.features, steps, statistics).astype(
-                np.float32
-            )
+            wanted = self.guide.wanted(features, latest.features, steps, statistics)
+            anchors = anchors + wanted.astype(np.float32)
 
         if self.reference is not None:
             placed = self.reference.place(
@@ -152,14 +148,14 @@ class OnlineState:
             )
             points, novelty = placed.embedding.cpu().numpy(), placed.novelty.cpu().numpy()
         else:
-            steady = latest.known & ~statistics.strayed(steps)
+            steady = known & ~statistics.strayed(steps)
             points = self._map_frame(features, anchors, stiffness, steady, device, callback)
             novelty = np.full(n, np.nan, np.float32)
 
         self.statistics = statistics
         self.last_time = np.maximum(self.last_time, times.max())
-        last_readings.remember(ids, features, points, times)
-        map_steps = np.where(latest.known, np.linalg.norm(points - latest.points, axis=1), np.nan)
+        last_readings.remember(ids, Latest(features, points, times))
+        map_steps = np.where(known, np.linalg.norm(points - latest.points, axis=1), np.nan)
         return Added(points, steps, map_steps, novelty)
 
     def _map_frame(
@@ -170,14 +166,13 @@ class OnlineState:
         start, full = self._start(features, anchors, steady), is_full(n, self.mean_size)
         if not full:
             # Too few neighbours are present to keep a unit without a firm link where it belongs.
-            loose = ~steady & (stiffness < _PIN)
-            anchors, stiffness = np.where(loose[:, None], start, anchors), np.where(loose, _PIN, stiffness)
+            loose = ~steady & (stiffness < _ORDINARY_STIFFNESS)
+            anchors = np.where(loose[:, None], start, anchors)
+            stiffness = np.where(loose, _ORDINARY_STIFFNESS, stiffness)
         sizes = np.array([n])
-        graph = frame_graph(
-            features, sizes, settings.perplexity, settings.metric, settings.metric_params, device
-        )
+        graph = frame_graph(features, sizes, settings, device)
         springs = (torch.as_tensor(values, device=device) for values in (anchors, stiffness))
-        objective = WithAnchors(FrameDivergence(graph, sizes, self.mean_size), *springs)
+        objective = WithAnchors(FrameDivergence(graph, sizes, self.mean_size, settings.dof), *springs)
         result = descend(objective, torch.as_tensor(start, device=device), _SCHEDULE, callback=callback)
         points = result.points.cpu().numpy()
 
@@ -196,9 +191,8 @@ class OnlineState:
         loose, held = np.flatnonzero(~steady), np.flatnonzero(steady)
         if loose.size:
             assert self.landmarks is not None
-            known = stack_rows([features[held], self.landmarks[0]])
-            index = build_index(known, settings.metric, settings.metric_params, exact=True)
+            nearest = settings.nearest(features[loose], stack_rows([features[held], self.landmarks[0]]))
             places = np.concatenate([anchors[held], self.landmarks[1]])
             jitter = random_layout(len(loose), settings.n_components, settings.seed).numpy()
-            start[loose] = places[index.query(features[loose], 1).indices[:, 0].numpy()] + _JITTER * jitter
+            start[loose] = places[nearest] + _JITTER * jitter
         return start
