@@ -18,24 +18,25 @@ SIZES = [len(ids) for ids in IDS]
 TIMES = [0, 1, 4]
 
 
-def small_problem(pooled, weights):
+def small_problem(pooled, weights, dof=1.0):
     rng = np.random.default_rng(0)
     features, timeline = rng.normal(size=(sum(SIZES), 4)), timeline_of_frames(SIZES, IDS, TIMES)
-    settings = DynamicSettings(2, pooled, 0.7, weights, [14.0], "euclidean", {}, 0)
+    settings = DynamicSettings(2, pooled, 0.7, weights, [14.0], "euclidean", {}, 0, dof)
     return Problem(features, timeline, settings, CPU), rng.normal(size=(sum(SIZES), 2))
 
 
-def kl(features, points, perplexity):
+def kl(features, points, perplexity, dof):
     squared = squareform(pdist(features, "sqeuclidean")).astype(np.float32)
-    p, q = _joint_probabilities(squared, perplexity, 0), 1 / (1 + pdist(points, "sqeuclidean"))
+    p, q = _joint_probabilities(squared, perplexity, 0), (1 + pdist(points, "sqeuclidean") / dof) ** -dof
     return 2 * np.sum(p * np.log(p * 2 * q.sum() / q))
 
 
 def divergences(problem, points):
+    dof = problem.settings.dof
     if problem.settings.pooled:
-        return [kl(problem.features, points, 14.0)]
+        return [kl(problem.features, points, 14.0, dof)]
     frames = [problem.timeline.frame == t for t in range(len(SIZES))]
-    return [kl(problem.features[rows], points[rows], (rows.sum() - 1) / 5) for rows in frames]
+    return [kl(problem.features[rows], points[rows], (rows.sum() - 1) / 5, dof) for rows in frames]
 
 
 def finite_differences(cost, points, h=1e-4):
@@ -47,8 +48,9 @@ def finite_differences(cost, points, h=1e-4):
 
 @pytest.mark.parametrize("pooled", [False, True])
 @pytest.mark.parametrize("weights", ["uniform", "movement", "guided"])
-def test_the_step_solves_for_the_gradient_of_the_whole_objective(pooled, weights):
-    problem, points = small_problem(pooled, weights)
+@pytest.mark.parametrize("dof", [1.0, 0.5])
+def test_the_step_solves_for_the_gradient_of_the_whole_objective(pooled, weights, dof):
+    problem, points = small_problem(pooled, weights, dof)
     previous = problem.timeline.previous
     later = np.flatnonzero(previous >= 0)
     differences = np.eye(len(points))[later] - np.eye(len(points))[previous[later]]

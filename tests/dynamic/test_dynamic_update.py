@@ -10,6 +10,7 @@ import torch
 from fleets import fleet, jump, long_form, nearest_labels, radius, steps
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
+from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 
 from embedkit import DynamicTSNE, load
@@ -200,3 +201,21 @@ def test_updates_need_a_fit_and_matching_rows():
         DynamicTSNE().update(FRAMES[0])
     with pytest.raises(ValueError, match="needs 60 rows; got 59"):
         DynamicTSNE().fit(FRAMES).update(FRAMES[0, 1:])
+
+
+@pytest.mark.parametrize("scope", ["frame", "pooled"])
+def test_global_settings_of_torch_and_scikit_learn_do_not_matter(scope):
+    def run():
+        model = DynamicTSNE(scope=scope, weights="guided", scale=True, pca=4, dof=0.8)
+        fitted = model.fit_transform(FRAMES[:3], ids=IDS)
+        with torch.inference_mode():
+            model = pickle.loads(pickle.dumps(model))
+        return np.concatenate([*fitted, model.update(FRAMES[3], ids=[*IDS[1:], "new"])])
+
+    expected = run()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with config_context(transform_output="pandas"):
+            np.testing.assert_array_equal(run(), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

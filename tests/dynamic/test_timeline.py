@@ -3,6 +3,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 
@@ -29,6 +30,11 @@ BERLIN = pd.to_datetime(["2024-10-27T01:10Z", "2024-10-27T00:30Z", "2024-10-27T0
         pd.to_timedelta([10, 2, 11], unit="s"),
         pd.Series(["10", "2", "11"], dtype="category", index=[5, 6, 7]),
         BERLIN,
+        pa.chunked_array([pa.array(BERLIN)]),
+        ["2/1/2024 1:05 PM", "1/13/2024", "2/2/2024"],
+        ["1/2/2024", "13/1/2024 9:30", "2/2/2024"],
+        ["01.02.24", "02.01.24", "03.02.24"],
+        ["2024/02/01", "2 Jan 2024", "Mar 1, 2024"],
         list(BERLIN),
         pl.Series(BERLIN),
     ],
@@ -98,7 +104,9 @@ def test_binning(times, interval, frames):
         (pd.Series(["a", pd.NA], dtype="string"), [1, 2], "id of row 1 is missing"),
         (["a", "b"], [1, np.nan], "time of row 1"),
         (["a", "b"], pd.to_datetime(["2024-01-01", None]), "time of row 1"),
-        (["a", "b"], ["03/04/2024", "04/04/2024"], "03/04/2024"),
+        (["a", "b"], ["03/04/2024", "04/04/2024"], "03/04/2024.*day or the month"),
+        (["a", "b"], ["13/04/2024", "04/13/2024"], "day or the month"),
+        (["a", "b"], ["T1", "T2"], "Cannot read the time 'T1'"),
         (["a", "b"], ["2024-01-01T10:00Z", "2024-01-01T11:00"], "with a time zone.*without"),
         (["a"], [1, 2], "ids has 1 entries for 2 rows"),
     ],

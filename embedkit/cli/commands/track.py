@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,9 @@ from embedkit.cli.options import (
     TimeFormat,
     Unit,
 )
+
+if TYPE_CHECKING:
+    from embedkit import DynamicTSNE
 
 
 def track(
@@ -103,7 +106,7 @@ def track(
     outputs.save_model(model, {"id_column": unit, "time_column": time, "time_format": time_format})
 
 
-def _resumed(path: Path, machine: Machine, has_settings: bool) -> Any:
+def _resumed(path: Path, machine: Machine, has_settings: bool) -> "DynamicTSNE":
     if has_settings:
         raise ValueError("a resumed model keeps its settings: leave out the options that shape the map")
     model = machine.load(path)

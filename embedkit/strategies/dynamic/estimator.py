@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from embedkit.affinity import Perplexity, build_index, check_perplexity
+from embedkit.affinity import Perplexity, check_perplexity
+from embedkit.affinity.neighbors.distances import resolve_metric
 from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.arguments import check_choice, check_dof, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
@@ -24,17 +25,18 @@ from embedkit.novelty.crossfit import path_novelty
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.dynamic.last_readings import LastReadings
 from embedkit.strategies.dynamic.links import WEIGHTS
-from embedkit.strategies.dynamic.updates import Added, UpdateState
 from embedkit.strategies.dynamic.problem import Problem
 from embedkit.strategies.dynamic.results import Steps, SweepPoint
 from embedkit.strategies.dynamic.settings import DynamicSettings, default_stability
 from embedkit.strategies.dynamic.sweep import sweep_point
+from embedkit.strategies.dynamic.updates import Added, UpdateState
 from embedkit.strategies.saving import Saveable
 
 _SMALLEST_FRAME = 10
 
 
-class DynamicTSNE(Saveable, MapEstimator):
+# Results take the form of the input, so scikit-learn must not turn them into tables: a stack is none.
+class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):
     """t-SNE of units over time, which move on the map when they really change.
 
     Minimises Σ_t KL(P_t || Q_t) + λ/(2N) · Σ_t Σ_i w_it · |y_i(t) − y_i(t−1)|² over all frames jointly,
@@ -276,7 +278,9 @@ class DynamicTSNE(Saveable, MapEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             problem = self._prepare(Readings.of(X), ids, times)[0]
             if stabilities is None:
-                middle = problem.settings.stability or default_stability(problem.settings.pooled, self.weights)
+                middle = problem.settings.stability or default_stability(
+                    problem.settings.pooled, self.weights
+                )
                 chosen = [0.0, *(middle * 4.0**power for power in range(-2, 3))]
             return [sweep_point(problem, stability, callback) for stability in chosen]
 
@@ -305,10 +309,9 @@ class DynamicTSNE(Saveable, MapEstimator):
                 "or an interval that gathers readings into frames."
             )
         automatic = isinstance(self.stability, str) and check_choice("stability", self.stability, ["auto"])
-        params = self.metric_params
-        if self.metric in ("seuclidean", "mahalanobis"):  # these learn from the rows, and must do so once
-            params = build_index(features, self.metric, params).params
-        build_index(features[:2], self.metric, params)  # refuses a bad metric
+        _, params = resolve_metric(
+            self.metric, self.metric_params, features
+        )  # some learn from the rows, once
         return DynamicSettings(
             n_components=check_integer("n_components", self.n_components),
             pooled=pooled,
@@ -318,7 +321,7 @@ class DynamicTSNE(Saveable, MapEstimator):
             weights=check_choice("weights", self.weights, WEIGHTS),
             perplexity=perplexity,
             metric=self.metric,
-            metric_params=dict(params or {}),
+            metric_params=params,
             seed=check_seed(self.random_state),
             dof=check_dof(self.dof),
         )
@@ -342,7 +345,9 @@ class DynamicTSNE(Saveable, MapEstimator):
         # In the frame scope, a single table is a single frame.
         counted = readings.timeline(ids, None if sizes or self._update_state.settings.pooled else 0)
         ids = counted.unit_ids[counted.unit]
-        return Timeline.of(n_rows, ids, self._update_state.next_times(self._last_readings, ids, counted.frame))
+        return Timeline.of(
+            n_rows, ids, self._update_state.next_times(self._last_readings, ids, counted.frame)
+        )
 
     def _export_state(self) -> dict[str, Any]:
         return {**super()._export_state(), "last_readings": self._last_readings.to_arrays()}

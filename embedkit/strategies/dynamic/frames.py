@@ -1,7 +1,6 @@
 """One KL divergence per frame, for all frames in the same few calls."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +10,11 @@ from embedkit.affinity import build_index, neighbor_count, segment_probabilities
 from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
-from embedkit.data.types import Matrix, Metric
+from embedkit.data.types import Matrix
 from embedkit.forces import Repulsion, edge_cost
 from embedkit.forces.student import LEAST_Z
 from embedkit.optimize import Slope, both_forces, step_sizes
+from embedkit.strategies.dynamic.settings import DynamicSettings
 
 _ROWS_PER_BATCH = 20_000
 _BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches are joined
@@ -30,8 +30,8 @@ class FrameDivergence:
     units would be pulled so hard that they would leave their places in the frames around it.
     """
 
-    def __init__(self, graph: Graph, sizes: np.ndarray, mean_size: float) -> None:
-        self.graph, self.repulsion = graph, Repulsion(segments=np.cumsum([0, *sizes]))
+    def __init__(self, graph: Graph, sizes: np.ndarray, mean_size: float, dof: float) -> None:
+        self.graph, self.repulsion = graph, Repulsion(dof=dof, segments=np.cumsum([0, *sizes]))
         counts = torch.as_tensor(sizes, device=graph.starts.device)
         self.sizes, self.starts = counts.float(), starts_from(counts)
         self.frame = torch.repeat_interleave(counts, output_size=graph.n_rows)
@@ -41,15 +41,14 @@ class FrameDivergence:
         pull, push = both_forces(points, self.graph, self.repulsion, exaggeration)
         shares = -self.sizes / self._by_frame(push.sums).clamp_(min=LEAST_Z)
         gradient = push.vectors.mul_(shares[self.frame, None]).add_(pull.vectors, alpha=exaggeration)
-        return Slope(
-            gradient.mul_(self.weights[:, None]), step_sizes(pull.sums, exaggeration).div_(self.weights)
-        )
+        sizes = step_sizes(pull.sums, exaggeration).div_(self.weights)
+        return Slope(gradient.mul_(self.weights[:, None]), sizes)
 
     def cost(self, points: Tensor) -> float:
         """The mean KL divergence of the frames that have one."""
         z = self._by_frame(self.repulsion(points).sums.double()).clamp_(min=LEAST_Z)
-        costs = self._by_frame(edge_cost(points, self.graph).double()) / self.sizes + (z / self.sizes).log()
-        costs = costs[self.sizes > 1]
+        edges = self._by_frame(edge_cost(points, self.graph, dof=self.repulsion.dof).double())
+        costs = (edges / self.sizes + (z / self.sizes).log())[self.sizes > 1]
         return float(costs.mean()) if len(costs) else 0.0
 
     def _by_frame(self, values: Tensor) -> Tensor:
@@ -61,20 +60,16 @@ def counted_sizes(sizes: np.ndarray) -> np.ndarray:
     return np.asarray(sizes[STRAGGLERS * sizes >= np.average(sizes, weights=sizes)])
 
 
-def is_full(size: Any, mean_size: float) -> Any:
-    """Whether a frame holds enough of the fleet to stand for it."""
-    return _MOST_WEIGHT * size >= mean_size
+def is_full(sizes: np.ndarray, mean_size: float) -> np.ndarray:
+    """Whether each frame holds enough of the fleet to stand for it."""
+    return _MOST_WEIGHT * sizes >= mean_size
 
 
 def frame_graph(
-    features: Matrix,
-    sizes: np.ndarray,
-    perplexity: list[float],
-    metric: Metric,
-    params: dict[str, Any],
-    device: torch.device,
+    features: Matrix, sizes: np.ndarray, settings: DynamicSettings, device: torch.device
 ) -> Graph:
     """The joint P of every frame, times its size, as the diagonal blocks of one graph."""
+    perplexity, metric, params = settings.perplexity, settings.metric, settings.metric_params
     n, k = features.shape[0], neighbor_count(perplexity, int(sizes.max()) - 1)
     job = f"P over {n:,} readings × {k:,} neighbours"
     require_memory(_BYTES_PER_NEIGHBOR * n * k, device, job, "Fit fewer frames and add the rest by update.")
@@ -87,12 +82,10 @@ def frame_graph(
 
     def build(batch: tuple[int, int]) -> Graph:
         first, last = batch
-        own = sizes[first:last]
-        counts = torch.as_tensor(own, device=device)
-        index = build_index(
-            features[starts[first] : starts[last]], metric, params, device, exact=len(own) > 1
-        )
-        highest = ((counts - 1) / _UNITS_PER_PERPLEXITY).clamp_(min=1).repeat_interleave(counts)
+        rows = features[starts[first] : starts[last]]
+        counts = torch.as_tensor(sizes[first:last], device=device)
+        index = build_index(rows, metric, params, device, exact=len(counts) > 1)
+        highest = ((counts - 1).float() / _UNITS_PER_PERPLEXITY).clamp_(min=1).repeat_interleave(counts)
         graph = segment_probabilities(index, counts, perplexity, highest).joint()
         graph.columns += int(starts[first])
         return graph

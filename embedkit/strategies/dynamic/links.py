@@ -68,7 +68,9 @@ class StepProjection:
     rate: float
 
     @classmethod
-    def fit(cls, features: Matrix, points: np.ndarray, previous: np.ndarray, steps: np.ndarray) -> "StepProjection":
+    def fit(
+        cls, features: Matrix, points: np.ndarray, previous: np.ndarray, steps: np.ndarray
+    ) -> "StepProjection":
         """From the linear map that comes closest to a finished one."""
         from sklearn.linear_model import Ridge
 

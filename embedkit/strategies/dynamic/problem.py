@@ -78,7 +78,9 @@ class Problem:
         objective = self.objective(stability, self.settings.weights, guide)
         return self._descend(objective, callback, rows)._replace(guide=guide)
 
-    def objective(self, stability: float, weights: str, guide: StepProjection | None = None) -> WithPathSprings:
+    def objective(
+        self, stability: float, weights: str, guide: StepProjection | None = None
+    ) -> WithPathSprings:
         along, previous = self.timeline.path_order, self.timeline.previous
         stiffness = self.statistics.stiffness(stability, weights, self.steps, self.gaps)[along]
         starts = np.append(np.flatnonzero(previous[along] < 0), len(along))
@@ -99,7 +101,9 @@ class Problem:
             return centred(points)[rows]
 
         # Gains differ from point to point, and would tear at stiff links.
-        result = descend(objective, self.start, self.phases, callback=callback, present=shown, use_gains=False)
+        result = descend(
+            objective, self.start, self.phases, callback=callback, present=shown, use_gains=False
+        )
         points = centred(result.points).cpu().numpy()
         if not self.settings.pooled:
             self._place_unlinked(points)
@@ -113,7 +117,9 @@ class Problem:
         seed, along = self.settings.seed, self.timeline.path_order
         layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]
         if self.settings.pooled and graph.n_rows > COARSE_ROWS:
-            layout = arranged(graph, layout, Repulsion(dof=self.settings.dof), self.phases[0].exaggeration, seed)
+            layout = arranged(
+                graph, layout, Repulsion(dof=self.settings.dof), self.phases[0].exaggeration, seed
+            )
         last_move = np.maximum.accumulate(np.where(self.steps[along] == 0, 0, np.arange(len(along))))
         positions = self.rank[self._tensor(along)]
         layout[positions] = layout[positions[self._tensor(last_move)]]

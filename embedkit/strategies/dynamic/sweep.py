@@ -19,7 +19,11 @@ def sweep_point(problem: Problem, stability: float, callback: Callback | None) -
     return SweepPoint(
         stability,
         solution.kl_divergence,
-        preservation(features, points, ids=np.arange(len(points)), times=frames, metric=metric, metric_params=params),
+        preservation(
+            features, points, ids=np.arange(len(points)), times=frames, metric=metric, metric_params=params
+        ),
         float(steps.mean() / radius) if steps.any() else 0.0,
-        movement_correlation(features, points, ids=units, times=timeline.frame, metric=metric, metric_params=params),
+        movement_correlation(
+            features, points, ids=units, times=timeline.frame, metric=metric, metric_params=params
+        ),
     )

@@ -79,7 +79,9 @@ class UpdateState:
             reference, landmarks,
         )  # fmt: skip
         last = timeline.path_order[np.cumsum(np.bincount(timeline.unit)) - 1]
-        return online, LastReadings(timeline.unit_ids, features[last], points[last], timeline.times.values[last])
+        return online, LastReadings(
+            timeline.unit_ids, features[last], points[last], timeline.times.values[last]
+        )
 
     def next_times(self, last_readings: LastReadings, ids: np.ndarray, frames: np.ndarray) -> Times:
         """Times at the usual gap for new frames 0, 1, ...: after the last, or when pooled each unit's own."""
@@ -163,13 +165,13 @@ class UpdateState:
         device: torch.device, callback: Callback | None,
     ) -> np.ndarray:  # fmt: skip
         settings, n = self.settings, len(anchors)
-        start, full = self._start(features, anchors, steady), is_full(n, self.mean_size)
+        sizes = np.array([n])
+        start, full = self._start(features, anchors, steady), is_full(sizes, self.mean_size)[0]
         if not full:
             # Too few neighbours are present to keep a unit without a firm link where it belongs.
             loose = ~steady & (stiffness < _ORDINARY_STIFFNESS)
             anchors = np.where(loose[:, None], start, anchors)
             stiffness = np.where(loose, _ORDINARY_STIFFNESS, stiffness)
-        sizes = np.array([n])
         graph = frame_graph(features, sizes, settings, device)
         springs = (torch.as_tensor(values, device=device) for values in (anchors, stiffness))
         objective = WithAnchors(FrameDivergence(graph, sizes, self.mean_size, settings.dof), *springs)
