@@ -36,7 +36,7 @@ _SMALLEST_FRAME = 10
 
 
 # Results take the form of the input, so scikit-learn must not turn them into tables: a stack is none.
-class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):
+class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """t-SNE of units over time, which move on the map when they really change.
 
     Minimises Σ_t KL(P_t || Q_t) + λ/(2N) · Σ_t Σ_i w_it · |y_i(t) − y_i(t−1)|² over all frames jointly,
@@ -188,7 +188,7 @@ class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):
             settings, timeline = problem.settings, problem.timeline
             solution = problem.solve(settings.stability, callback, point_of_row)
             map_steps = step_lengths(solution.points, timeline.previous)
-            comparison = {"metric": settings.metric, "metric_params": settings.metric_params}
+            comparison: dict[str, Any] = {"metric": settings.metric, "metric_params": settings.metric_params}
             novelty = None
             if problem.index is not None:
                 unit = problem.index.distance_unit
