@@ -369,7 +369,7 @@ def cells(*texts):
 
 def test_times():
     def times(*texts, time_format=None):
-        return as_times(cells(*texts), NumberReader(), time_format).tolist()
+        return as_times(cells(*texts), NumberReader(), time_format).values.tolist()
 
     assert times("0,5", "10") == [0.5, 10]
     assert times("01/02/2024", "13/02/2024 9:30") == [datetime(2024, 2, 1), datetime(2024, 2, 13, 9, 30)]
@@ -377,7 +377,7 @@ def test_times():
     assert times("01/02/2024", time_format="%m/%d/%Y") == [datetime(2024, 1, 2)]
     with pytest.raises(ValueError, match=r"01/02/2024.*--time-format"):
         times("01/02/2024", "03/02/2024")
-    with pytest.raises(ValueError, match="cannot read the time 'soon'"):
+    with pytest.raises(ValueError, match="annot read the time 'soon'"):
         times("13/02/2024", "soon")
 
 

@@ -2,15 +2,13 @@
 
 import re
 import unicodedata
-from contextlib import suppress
-from datetime import datetime
-from itertools import chain, takewhile
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedkit.data.time.times import Times
 from embedkit.io.tables.numbers import (
     NumberReader,
     count_matches,
@@ -20,17 +18,6 @@ from embedkit.io.tables.numbers import (
     is_text,
 )
 
-_DATES = [
-    *(
-        mark.join(order)
-        for mark in "/-"
-        for year in ("%Y", "%y")
-        for order in (("%d", "%m", year), ("%m", "%d", year))
-    ),
-    *("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y", ""),
-]
-_CLOCKS = ["", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 MAX_CLASSES = 50
 _LABEL_NAME = re.compile(
     r"(?i)(predicted_.*|labels?|class|target|y|cluster|category|cell_?type|leiden|louvain)"
@@ -71,60 +58,16 @@ def class_column(carried: pa.Table) -> str | None:
     return next(chain(filter(_LABEL_NAME.fullmatch, names), few), None)
 
 
-def as_times(column: pa.ChunkedArray, numbers: NumberReader, time_format: str | None = None) -> np.ndarray:
-    """Numbers, dates or ISO 8601 text. Other spellings are read if one format alone fits every cell."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if not is_text(column) and time_format is None:
-        zoned = getattr(column.type, "tz", None) is not None
-        return np.array(column.to_pylist(), dtype=object) if zoned else np.asarray(column.to_numpy())
+def as_times(column: pa.ChunkedArray, numbers: NumberReader, time_format: str | None = None) -> Times:
+    """Times as `Times.parse` reads them, but for numbers, which follow the file's decimal mark."""
+    if not is_text(column):
+        return Times.parse(column, time_format)
     keys = as_keys(column)
-    distinct = list(dict.fromkeys(keys))
-    if "" in distinct:
+    if "" in keys:
         raise ValueError(f"data row {list(keys).index('') + 1} has no time")
-    if time_format is None and (not distinct or is_quantity(distinct[0])):
-        if all(re.fullmatch(r"-?\d+", key) for key in distinct):
-            return keys
-        values = numbers.read([column])[:, 0]
-        if (bad := np.flatnonzero(~np.isfinite(values))).size:
-            raise ValueError(f"the time of data row {bad[0] + 1}: {numbers.complaint(keys[bad[0]])}")
-        return values
-    if time_format is None and re.match(r"\d{4}-(W?\d\d)(-\d\d?)?($|[ T]\d\d(?!.*[AP]M))", distinct[0]):
-        return keys
-    dates = dict(zip(distinct, _read_dates(distinct, time_format), strict=True))
-    return np.array([dates[key] for key in keys], dtype=object)
-
-
-def _read_dates(texts: list[str], time_format: str | None) -> list[Any]:
-    if time_format is not None:
-        return [datetime.strptime(text, time_format) for text in texts]
-    readings: dict[str, list[datetime]] = {}
-    unread = []
-    for day in _DATES:
-        # Spreadsheets leave the clock out at midnight, so one column can hold several of these.
-        formats = [f"{day} {clock}".strip() for clock in _CLOCKS]
-        dates = list(takewhile(bool, (_first_fit(text, formats) for text in texts)))
-        if len(dates) < len(texts):
-            unread.append(len(dates))
-        elif dates not in readings.values():
-            readings[formats[0]] = dates
-    if not readings:
-        raise ValueError(
-            f"cannot read the time {texts[max(unread)]!r}: pass --time-format, such as '%d/%m/%Y %H:%M'"
-        )
-    if len(readings) > 1:
-        options = " or ".join(map(repr, readings))
-        raise ValueError(
-            f"in dates such as {texts[0]!r} the day or the month could be first: pass --time-format {options}"
-        )
-    return next(iter(readings.values()))
-
-
-def _first_fit(text: str, formats: list[str]) -> Any:
-    """The date that the text spells, or None. The format that fits moves to the front for the next text."""
-    for i, candidate in enumerate(formats):
-        with suppress(ValueError):
-            date = datetime.strptime(text, candidate)
-            formats.insert(0, formats.pop(i))
-            return date
-    return None
+    if time_format or not count_matches(column, "[.,]") or not is_quantity(keys[0]):
+        return Times.parse(keys, time_format)
+    values = numbers.read([column])[:, 0]
+    for row in np.flatnonzero(~np.isfinite(values))[:1]:
+        raise ValueError(f"the time of data row {row + 1}: {numbers.complaint(keys[row])}")
+    return Times.parse(values)
