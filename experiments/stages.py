@@ -18,6 +18,7 @@ from embedkit.affinity import build_index, conditional_probabilities, symmetrize
 from embedkit.core.device import computing
 from embedkit.core.threads import parallel_map
 from embedkit.forces import Repulsion, attraction
+from embedkit.forces.mesh import Mesh
 from embedkit.optimize.thinning import thinned
 
 NEIGHBORS = 90
@@ -55,7 +56,7 @@ def main() -> None:
         sizes = index.search.cells.starts.diff()
         probes = index.search.centres.query(index.points, index.search.widths[NEIGHBORS]).indices
     pairs = int(sizes[probes].sum()) + n * len(sizes)
-    nodes = repulsion.mesh.plan(np.ptp(Y.numpy(), axis=0).tolist())[0].cost()
+    nodes = Mesh(0.6).plan(np.ptp(Y.numpy(), axis=0).tolist())[0].cost()
     table_bytes, graph_bytes, sample_bytes = (
         4 * n * NEIGHBORS,
         8 * len(graph.columns),

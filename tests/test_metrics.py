@@ -200,3 +200,13 @@ def test_too_many_neighbours_or_pairs_are_refused():
         metrics.distance_correlation(line, line, sample=None)
     with pytest.raises(MemoryError, match="GB"):
         metrics.neighbor_recall_per_point(line, line, k=1_000_000)
+
+
+@pytest.mark.parametrize(
+    "name", ["kl_divergence", "neighbor_recall", "trustworthiness", "continuity", "distance_correlation"]
+)
+def test_metric_params_reach_the_metric(name):
+    X = np.random.default_rng(0).normal(size=(120, 4))
+    measure, Y = getattr(metrics, name), X[:, :2]
+    expected = measure(cdist(X, X, "minkowski", p=3), Y, metric="precomputed")
+    assert measure(X, Y, metric="minkowski", metric_params={"p": 3}) == pytest.approx(expected, rel=1e-5)

@@ -30,18 +30,47 @@ class Affinities:
 
     Parameters
     ----------
-    X : array, data frame, tensor or sparse matrix of shape (n, features), or (n, n) distances
-    perplexity : a number, or a list for a multiscale mixture
-    n_neighbors : neighbours per row; by default three times the perplexity. "all" gives the dense P.
-    metric, metric_params, scale, pca, device, n_jobs : as for `TSNE`
+    X : matrix of shape (n_samples, n_features)
+        An array, data frame, tensor or sparse matrix; (n_samples, n_samples) for precomputed distances.
+    perplexity : float or list of float, default=30.0
+        The effective number of neighbours. A list gives a multiscale mixture.
+    n_neighbors : int or "all", optional
+        Neighbours per row; by default three times the perplexity. "all" gives the dense P.
+    metric : str or callable, default="euclidean"
+        A scikit-learn metric, a function of two rows, or "precomputed".
+    metric_params : dict, optional
+        Keyword arguments for the metric.
+    scale : bool, default=False
+        Standardise the columns first.
+    pca : int, optional
+        Reduce to this many principal components first.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where the work is done, and P is kept.
+    n_jobs : int, optional
+        Threads. None or -1 uses all cores.
 
     Attributes
     ----------
-    graph : n times the joint P, with row `r` standing for row `order[r]` of X
-    order : a row order that keeps neighbours close in memory
-    reciprocity : the cosine between p(j|i) and p(i|j); near 1 on curves, sheets and tight little clusters
-    space, index : the fitted preprocessing and neighbour index; None for a user's own graph
-    values, comparison : the checked rows before preprocessing, and the arguments that say how to compare them
+    graph : Graph
+        n times the joint P, with row `r` standing for row `order[r]` of X.
+    order : tensor of shape (n_samples,)
+        A row order that keeps neighbours close in memory.
+    reciprocity : float
+        The cosine between p(j|i) and p(i|j); near 1 on curves, sheets and tight little clusters.
+    space : InputSpace or None
+        The fitted preprocessing; None for a user's own graph.
+    index : NeighborIndex or None
+        The neighbour index; None for a user's own graph.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import TSNE, Affinities
+    >>> affinities = Affinities(np.random.default_rng(0).normal(size=(100, 5)), perplexity=10)
+    >>> round(float(affinities.joint().sum()), 3)
+    1.0
+    >>> TSNE(dof=0.7).fit_transform(affinities).shape
+    (100, 2)
     """
 
     graph: Graph
@@ -91,7 +120,20 @@ class Affinities:
 
     @classmethod
     def from_graph(cls, weights: MatrixLike, *, device: DeviceLike = "auto") -> "Affinities":
-        """From a square matrix of non-negative similarities, which is symmetrised and normalised."""
+        """From a square matrix of non-negative similarities, which is symmetrised and normalised.
+
+        Parameters
+        ----------
+        weights : matrix of shape (n_samples, n_samples)
+            Dense or sparse. Its diagonal is ignored.
+        device : {"auto", "cpu", "cuda"}, default="auto"
+            Where P is kept.
+
+        Returns
+        -------
+        Affinities
+            With a joint P only: a map of it cannot place new rows.
+        """
         matrix = scipy.sparse.csr_array(as_matrix(weights, min_rows=2, name="weights"), dtype=np.float64)
         n = matrix.shape[0]
         if matrix.shape[1] != n or matrix.min() < 0:
@@ -112,12 +154,29 @@ class Affinities:
         return self.graph.n_rows
 
     def joint(self) -> scipy.sparse.csr_array:
-        """The symmetric (n, n) P, which sums to 1."""
+        """The joint P.
+
+        Returns
+        -------
+        csr_array of shape (n_samples, n_samples)
+            Symmetric, and summing to 1.
+        """
         rank = inverse_permutation(self.order).cpu().numpy()
         return (self.graph.to_scipy()[rank][:, rank] / self.n_rows).sorted_indices()
 
     def conditional(self, X: MatrixLike = None) -> scipy.sparse.csr_array:
-        """p(j|i), each row summing to 1: among the data's own rows, or from the new rows X to them."""
+        """The conditional probabilities p(j|i).
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features), optional
+            New rows. By default the data's own rows, each among the others.
+
+        Returns
+        -------
+        csr_array of shape (n_new, n_samples)
+            Each row sums to 1.
+        """
         if self.index is None or self.space is None:
             raise ValueError("Affinities made from a graph have only a joint P.")
         with computing(self.n_jobs):

@@ -7,12 +7,14 @@ whatever the map's extent.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.core.kernels import inlined
+from embedkit.core.kernels import as_array, inlined, kernel
 from embedkit.core.simd import LANES, at_most, load, load_points, lowest_bit, splat, squared_norm, store
 
 OPENED = 8  # groups opened per level: the kernel sum then errs by about 2%, nearly the same everywhere
@@ -34,6 +36,14 @@ def spatial_order(points: Tensor) -> Tensor:
                 part.copy_(part.gather(1, keys.argsort(dim=1, stable=True)))
         run //= 2
     return order
+
+
+class _TreeArrays(NamedTuple):
+    blocks: np.ndarray
+    boxes: np.ndarray
+    starts: np.ndarray
+    blur: float
+    source_blocks: int
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,13 @@ class CentroidTree:
         """How many blocks stand for the map around one position."""
         return self.starts[1] + OPENED * (len(self.starts) - 2)
 
+    @cached_property
+    def arrays(self) -> _TreeArrays:
+        """The tree as kernels take it."""
+        return _TreeArrays(
+            as_array(self.blocks), as_array(self.boxes), np.array(self.starts), self.blur, self.source_blocks
+        )
+
     def sources(self, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Around each of (m, c) positions: (m, s, c) centres, (m, s) masses and (m, s) squared blurs."""
         (m, c), device, here = positions.shape, positions.device, positions[:, None]
@@ -107,15 +124,24 @@ class CentroidTree:
         return groups[..., :c], groups[..., c], groups[..., c + 1] * self.blur
 
 
-@inlined
-def gather_sources(
-    blocks: Any, boxes: Any, starts: Any, position: Any, axes: Any, sources: Any, chosen: Any, merits: Any
-) -> None:
-    """`CentroidTree.sources` for one position, inside a kernel: fills `sources`, laid out like `blocks`.
+@kernel
+def gathering_room(tree: Any) -> Any:
+    """For `gather_sources`: room for the sources, laid out like `blocks`, and then scratch space."""
+    count = tree.source_blocks
+    sources = np.empty((count, *tree.blocks.shape[1:]), np.float32)
+    return sources, np.empty(count, np.int64), np.empty((count + 1, LANES), np.float32)
 
-    `chosen` (one entry per source block) and `merits` (one row more) are scratch space.
-    """
-    c = len(axes)
+
+@inlined
+def gather_sources(tree: Any, position: Any, axes: Any, room: Any) -> None:
+    """`CentroidTree.sources` for one position, inside a kernel. It fills `room[0]`."""
+    blocks, boxes, starts, (sources, chosen, merits), c = (
+        tree.blocks,
+        tree.boxes,
+        tree.starts,
+        room,
+        len(axes),
+    )
     size = (c + 2) * LANES
     first, last = 0, starts[1]
     for block in range(last):

@@ -11,6 +11,12 @@ from embedkit.core.kernels import inlined
 from embedkit.core.simd import exp2, log2
 
 LEAST_Z = 1e-6  # for a map whose points are all too far apart to feel each other
+_LARGEST_EXTENT = 1e15  # beyond it, squared distances are near the end of float32
+
+
+def require_bounded(extent: float) -> None:
+    if not extent < _LARGEST_EXTENT:
+        raise FloatingPointError("The map has diverged. Lower the learning_rate, or leave it at 'auto'.")
 
 
 class Forces(NamedTuple):

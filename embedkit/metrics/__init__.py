@@ -1,11 +1,4 @@
-"""How good a map is. Every measure takes the input X and its map Y, whoever made it.
-
-X may be anything that `TSNE` takes. The shared keywords are:
-
-metric : the input's distance, as for `TSNE`
-sample : the most rows to score; they are a fixed random choice, and None scores all
-device, n_jobs : as for `TSNE`
-"""
+"""How good a map is. Every measure takes the input X and its map Y, whoever made it."""
 
 from embedkit.metrics.classes import label_accuracy, wholeness
 from embedkit.metrics.distances import continuity, distance_correlation, trustworthiness

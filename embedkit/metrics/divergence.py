@@ -11,9 +11,9 @@ from embedkit.core.arguments import check_dof
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.seeds import generator
 from embedkit.data.matrices import bounded
-from embedkit.data.types import MatrixLike, Metric
+from embedkit.data.types import MatrixLike, Metric, MetricParams
 from embedkit.forces import edge_cost, exact_repulsion
-from embedkit.metrics.rows import index_for, paired, scored_rows
+from embedkit.metrics.rows import Space, paired, scored_rows
 
 _FEWEST_ROWS_FOR_Z = 2_000
 
@@ -25,6 +25,7 @@ def kl_divergence(
     perplexity: Perplexity = 30.0,
     dof: float = 1.0,
     metric: Metric = "euclidean",
+    metric_params: MetricParams = None,
     sample: int | None = 100_000,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
@@ -32,6 +33,45 @@ def kl_divergence(
     """KL(P || Q) in nats, with P over three times `perplexity` neighbours and Q summed exactly.
 
     Values compare only between maps of the same rows, at the same `perplexity` and `dof`.
+
+    Parameters
+    ----------
+    X : matrix of shape (n_samples, n_features)
+        The input: anything that `TSNE` takes.
+    Y : matrix of shape (n_samples, n_components)
+        The map.
+    perplexity : float or list of float, default=30.0
+        That of P.
+    dof : float, default=1.0
+        That of the map's kernel.
+    metric : str or callable, default="euclidean"
+        The input's distance, as for `TSNE`.
+    metric_params : dict, optional
+        Keyword arguments for the metric.
+    sample : int or None, default=100000
+        The most rows to score. They are a fixed random choice; None scores all.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where neighbours are sought.
+    n_jobs : int, optional
+        Threads. None or -1 uses all cores.
+
+    Returns
+    -------
+    float
+        At least 0; lower is better.
+
+    References
+    ----------
+    van der Maaten and Hinton (2008). Visualizing data using t-SNE. JMLR 9.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import metrics
+    >>> X = np.arange(60.0)[:, None] ** 1.5 * [1, 2]
+    >>> order = np.random.default_rng(0).permutation(60)[:, None]
+    >>> metrics.kl_divergence(X, X / 50) < metrics.kl_divergence(X, order)
+    True
     """
     dof = check_dof(dof)
     with computing(n_jobs):
@@ -40,7 +80,7 @@ def kl_divergence(
         rows, k = scored_rows(n, sample), neighbor_count(check_perplexity(perplexity, n), n - 1)
         chosen = resolve_device(device, n)
         points = torch.tensor(bounded(Y - np.median(Y, axis=0)), dtype=torch.float32, device=chosen)
-        index = index_for(X, len(rows), k, metric, chosen)
+        index = Space(X, chosen, metric, metric_params).index(len(rows), k)
         # Other indexes compare a chosen row with every other, so all rows at once are quicker.
         if len(rows) < n and index.quick_for_samples:
             edges = _sampled_edge_cost(index, points, torch.as_tensor(rows, device=chosen), perplexity, dof)

@@ -1,13 +1,11 @@
 """How many of a row's nearest neighbours stay its nearest on the map."""
 
-from typing import Any
-
 import numpy as np
 
 from embedkit.core.device import DeviceLike, computing
-from embedkit.data.types import MatrixLike, Metric
+from embedkit.data.types import MatrixLike, Metric, MetricParams, Output
 from embedkit.data.validation import column_names, like_input, select_columns
-from embedkit.metrics.rows import SAMPLE, check_k, own_neighbors, paired, reference_neighbors, scored_rows
+from embedkit.metrics.rows import SAMPLE, Space, check_k, paired, scored_rows
 
 
 def neighbor_recall(
@@ -15,18 +13,51 @@ def neighbor_recall(
     Y: MatrixLike,
     *,
     k: int = 10,
-    reference: tuple[Any, Any] | None = None,
+    reference: tuple[MatrixLike, MatrixLike] | None = None,
     metric: Metric = "euclidean",
+    metric_params: MetricParams = None,
     sample: int | None = SAMPLE,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
 ) -> float:
     """The share of a row's k nearest input neighbours that are among its k nearest on the map, averaged.
 
-    With `reference=(X_ref, Y_ref)`, X and Y are new rows, and their neighbours are sought in the reference.
+    Parameters
+    ----------
+    X : matrix of shape (n_samples, n_features)
+        The input: anything that `TSNE` takes.
+    Y : matrix of shape (n_samples, n_components)
+        The map.
+    k : int, default=10
+        Neighbours per row.
+    reference : (X_ref, Y_ref), optional
+        Then X and Y are new rows, and their neighbours are sought in the reference.
+    metric : str or callable, default="euclidean"
+        The input's distance, as for `TSNE`.
+    metric_params : dict, optional
+        Keyword arguments for the metric.
+    sample : int or None, default=5000
+        The most rows to score. They are a fixed random choice; None scores all.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where neighbours are sought.
+    n_jobs : int, optional
+        Threads. None or -1 uses all cores.
+
+    Returns
+    -------
+    float
+        From 0 to 1; higher is better.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import metrics
+    >>> X = np.arange(60.0)[:, None] ** 1.5 * [1, 2]
+    >>> metrics.neighbor_recall(X, X[:, :1])
+    1.0
     """
     with computing(n_jobs):
-        shares = _recall(X, Y, k, reference, metric, sample, device)
+        shares = _recall(X, Y, k, reference, sample, device, metric, metric_params)
     if not len(shares):
         raise ValueError("There are no rows to score.")
     return float(shares.mean())
@@ -37,35 +68,73 @@ def neighbor_recall_per_point(
     Y: MatrixLike,
     *,
     k: int = 10,
-    reference: tuple[Any, Any] | None = None,
+    reference: tuple[MatrixLike, MatrixLike] | None = None,
     metric: Metric = "euclidean",
+    metric_params: MetricParams = None,
     device: DeviceLike = "auto",
     n_jobs: int | None = None,
-) -> Any:
-    """`neighbor_recall` for every row: (n,). Colour a map by it to see where the map can be trusted."""
+) -> Output:
+    """`neighbor_recall` for every row: (n,). Colour a map by it to see where the map can be trusted.
+
+    Parameters
+    ----------
+    X : matrix of shape (n_samples, n_features)
+        The input: anything that `TSNE` takes.
+    Y : matrix of shape (n_samples, n_components)
+        The map.
+    k : int, default=10
+        Neighbours per row.
+    reference : (X_ref, Y_ref), optional
+        Then X and Y are new rows, and their neighbours are sought in the reference.
+    metric : str or callable, default="euclidean"
+        The input's distance, as for `TSNE`.
+    metric_params : dict, optional
+        Keyword arguments for the metric.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where neighbours are sought.
+    n_jobs : int, optional
+        Threads. None or -1 uses all cores.
+
+    Returns
+    -------
+    array or tensor of shape (n_samples,)
+        From 0 to 1; higher is better.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import metrics
+    >>> X = np.arange(60.0)[:, None] ** 1.5 * [1, 2]
+    >>> metrics.neighbor_recall_per_point(X, X[:, :1])[:3]
+    array([1., 1., 1.])
+    """
     with computing(n_jobs):
-        return like_input(_recall(X, Y, k, reference, metric, None, device), X)
+        return like_input(_recall(X, Y, k, reference, None, device, metric, metric_params), X)
 
 
 def _recall(
     X: MatrixLike,
     Y: MatrixLike,
     k: int,
-    reference: tuple[Any, Any] | None,
-    metric: Metric,
+    reference: tuple[MatrixLike, MatrixLike] | None,
     sample: int | None,
     device: DeviceLike,
+    metric: Metric,
+    params: MetricParams,
 ) -> np.ndarray:
     if reference is None:
         X, Y = paired(X, Y)
         rows, k = scored_rows(len(Y), sample), check_k(k, len(Y) - 1)
-        true, shown = own_neighbors(X, rows, k, device, metric), own_neighbors(Y, rows, k, device)
+        true, shown = (
+            Space(X, device, metric, params).own_neighbors(rows, k),
+            Space(Y, device).own_neighbors(rows, k),
+        )
     else:
         X, Y = paired(select_columns(X, column_names(reference[0])), Y, min_rows=0)
         X_ref, Y_ref = paired(*reference)
         rows, k = scored_rows(len(Y), sample), check_k(k, len(Y_ref))
-        true = reference_neighbors(X_ref, X[rows], k, device, metric)
-        shown = reference_neighbors(Y_ref, Y[rows], k, device)
+        true = Space(X_ref, device, metric, params).neighbors_of(X[rows], k)
+        shown = Space(Y_ref, device).neighbors_of(Y[rows], k)
     both = np.sort(np.hstack([true, shown]))
     shared = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)
     # Sparse precomputed distances may name fewer than k neighbours.

@@ -1,6 +1,7 @@
 """What the measures share: checked inputs, the rows to score, and their neighbours."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from embedkit.affinity import NeighborIndex, build_index
 from embedkit.core.arguments import check_integer
 from embedkit.core.device import DeviceLike, require_memory, resolve_device
 from embedkit.data.matrices import dense, sample_rows
-from embedkit.data.types import Matrix, MatrixLike, Metric
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams
 from embedkit.data.validation import as_matrix
 
 SAMPLE = 5_000
@@ -34,38 +35,43 @@ def scored_rows(n: int, sample: int | None) -> np.ndarray:
     return sample_rows(n, n if sample is None else check_integer("sample", sample, low=3))
 
 
-def check_k(k: Any, most: int) -> int:
+def check_k(k: int, most: int) -> int:
     if check_integer("k", k) > most:
         raise ValueError(f"k={k} is too many neighbours for so few rows: the most is {most}.")
     return int(k)
 
 
-def index_for(values: Matrix, n_queries: int, k: int, metric: Metric, device: DeviceLike) -> NeighborIndex:
-    """An index that is exact for a sample and wherever else that is quick."""
-    n, d = values.shape
-    chosen = resolve_device(device, n)
-    job = f"Finding {k:,} neighbours of {n_queries:,} rows"
-    require_memory(_BYTES_PER_NEIGHBOR * n_queries * k, chosen, job, "Use fewer neighbours, or a sample.")
-    exact = n_queries <= SAMPLE or n_queries * n * (d + 8) <= _MOST_EXACT_WORK
-    return build_index(values, metric, None, chosen, exact=exact)
+@dataclass
+class Space:
+    """Checked rows, and how and where to compare them."""
 
+    values: Matrix
+    device: DeviceLike = "cpu"
+    metric: Metric = "euclidean"
+    params: MetricParams = None
 
-def own_neighbors(
-    values: Matrix, rows: np.ndarray, k: int, device: DeviceLike, metric: Metric = "euclidean"
-) -> np.ndarray:
-    """The k nearest other rows to each of `rows`."""
-    chosen = None if len(rows) == values.shape[0] else torch.from_numpy(rows)
-    return index_for(values, len(rows), k, metric, device).own_neighbors(k, chosen).indices.cpu().numpy()
+    def index(self, n_queries: int, k: int) -> NeighborIndex:
+        """An index that is exact for a sample and wherever else that is quick."""
+        n, d = self.values.shape
+        device, job = resolve_device(self.device, n), f"Finding {k:,} neighbours of {n_queries:,} rows"
+        require_memory(_BYTES_PER_NEIGHBOR * n_queries * k, device, job, "Use fewer neighbours, or a sample.")
+        exact = n_queries <= SAMPLE or n_queries * n * (d + 8) <= _MOST_EXACT_WORK
+        return build_index(self.values, self.metric, self.params, device, exact=exact)
 
+    def own_neighbors(self, rows: np.ndarray, k: int) -> np.ndarray:
+        """The k nearest other rows to each of `rows`."""
+        chosen = None if np.array_equal(rows, np.arange(self.values.shape[0])) else torch.from_numpy(rows)
+        return self.index(len(rows), k).own_neighbors(k, chosen).indices.cpu().numpy()
 
-def reference_neighbors(
-    reference: Matrix, values: Matrix, k: int, device: DeviceLike, metric: Metric = "euclidean"
-) -> np.ndarray:
-    """The k nearest reference rows to each new row."""
-    if values.shape[1] != reference.shape[1]:
-        raise ValueError(
-            f"The new rows have {values.shape[1]} columns, but the reference has {reference.shape[1]}."
-        )
-    if values.shape[0] == 0:
-        return np.empty((0, k), np.int32)
-    return index_for(reference, values.shape[0], k, metric, device).query(values, k).indices.cpu().numpy()
+    def neighbors_of(self, new: Matrix, k: int) -> np.ndarray:
+        """The k nearest rows to each new row."""
+        if new.shape[1] != (width := self.values.shape[1]):
+            raise ValueError(f"The new rows have {new.shape[1]} columns, but the reference has {width}.")
+        return self.index(new.shape[0], k).query(new, k).indices.cpu().numpy()
+
+    def distances_among(self, subset: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from positions in `subset` to numbers that rank as their distances to all of it do."""
+        if self.metric == "precomputed":
+            index = build_index(self.values, self.metric)
+            return lambda positions: index.own_distances(subset[positions])[:, subset]
+        return build_index(self.values[subset], self.metric, self.params, exact=True).own_distances

@@ -24,37 +24,37 @@ _JITTER = 0.01
 
 def arranged(graph: Graph, start: Tensor, repulsion: Repulsion, exaggeration: float, seed: int) -> Tensor:
     """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many."""
-    groups, leaders = _group(graph, seed)
-    coarse, points = contract(groups, graph, len(leaders)), start[leaders]
-    if COARSE_ROWS < len(leaders) < len(start) / 2:
+    groups, heads = _group(graph, seed)
+    coarse, points = contract(groups, graph, len(heads)), start[heads]
+    if COARSE_ROWS < len(heads) < len(start) / 2:
         points = arranged(coarse, points, repulsion, exaggeration, seed)
     objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
-    points = descend(objective, points, coarse_schedule(len(leaders), exaggeration)).points
+    points = descend(objective, points, coarse_schedule(len(heads), exaggeration)).points
     return points[groups].add_(
         random_layout(len(start), start.shape[1], seed).to(start.device), alpha=_JITTER
     )
 
 
 def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
-    """Each row's group and each group's leader. Rows follow their strongest edge to a row with a leader."""
+    """Each row's group and each group's first row. Groups grow from random rows along the strongest edges."""
     n, device = graph.n_rows, graph.weights.device
     rows = torch.arange(n, device=device)
     chosen = torch.as_tensor(generator(seed, "leaders").random(n) < 1 / _GROUP_SIZE, device=device)
-    leader = rows.where(chosen, -1)
+    head = rows.where(chosen, -1)
     for _ in range(2):
-        led, best = leader >= 0, torch.full_like(leader, -1)
+        grouped, best = head >= 0, torch.full_like(head, -1)
         for part, block in graph.blocks:
-            edges = led.index_select(0, block.columns)
-            edges &= (~led[part]).repeat_interleave(block.starts.diff(), output_size=len(edges))
+            edges = grouped.index_select(0, block.columns)
+            edges &= (~grouped[part]).repeat_interleave(block.starts.diff(), output_size=len(edges))
             edges = edges.nonzero()[:, 0]
-            # A weight's bits order as the weight does, and carry the leader along below them.
-            offers = block.weights[edges].view(torch.int32).long() << 32 | leader[block.columns[edges]]
+            # A weight's bits order as the weight does, and carry the head along below them.
+            offers = block.weights[edges].view(torch.int32).long() << 32 | head[block.columns[edges]]
             owners = torch.searchsorted(block.starts, edges, right=True) - 1
             best[part].scatter_reduce_(0, owners, offers, "amax")
-        leader = leader.where(best < 0, best & 0xFFFFFFFF)
-    leader = leader.where(leader >= 0, rows)
-    leads = leader == rows
-    return (leads.cumsum(0) - 1)[leader], leads.nonzero()[:, 0]
+        head = head.where(best < 0, best & 0xFFFFFFFF)
+    head = head.where(head >= 0, rows)
+    is_head = head == rows
+    return (is_head.cumsum(0) - 1)[head], is_head.nonzero()[:, 0]
 
 
 def _contract_on_cpu(groups: Tensor, graph: Graph, n_groups: int) -> Graph:

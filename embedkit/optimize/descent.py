@@ -46,10 +46,13 @@ class EarlyStop:
     min_grad_norm: float
 
 
+StopReason = Literal["finished", "callback", "no progress", "small gradient"]
+
+
 class DescentResult(NamedTuple):
     points: Tensor
     n_iter: int
-    stop_reason: Literal["finished", "callback", "no progress", "small gradient"]
+    stop_reason: StopReason
 
 
 def descend(
@@ -70,15 +73,15 @@ def descend(
     points = start.clone(memory_format=torch.contiguous_format)
     velocity, gains = torch.zeros_like(points), torch.ones_like(points)
     n_steps, done = sum(phase.steps for phase in phases), 0
-    reason: Any = "finished"
+    reason: StopReason = "finished"
     for number, phase in enumerate(phases, start=1):
-        guide = draft if draft and number < len(phases) else objective
+        followed = draft if draft and number < len(phases) else objective
         if phase.restart:
             velocity.zero_()
             gains.fill_(1)
-        watch, reason = _Watch(objective, early_stop, phase), "finished"
+        rule, reason = _StoppingRule(objective, early_stop, phase), "finished"
         for step in range(phase.steps):
-            gradient, sizes = guide.slope(points, phase.exaggeration_at(step))
+            gradient, sizes = followed.slope(points, phase.exaggeration_at(step))
             if phase.learning_rate is not None:
                 sizes = torch.full_like(sizes, 4 * phase.learning_rate / len(points))
             advance(
@@ -89,13 +92,13 @@ def descend(
                 Progress(done, n_steps, partial(present, points), partial(objective.cost, points))
             ):
                 return DescentResult(points, done, "callback")
-            if stalled := watch.stalled(step + 1, points, gradient):
+            if stalled := rule.stalled(step + 1, points, gradient):
                 reason = stalled
                 break
     return DescentResult(points, done, reason)
 
 
-class _Watch:
+class _StoppingRule:
     """Applies an `EarlyStop` to one phase."""
 
     def __init__(self, objective: Objective, rule: EarlyStop | None, phase: Phase) -> None:
@@ -103,7 +106,7 @@ class _Watch:
         self.rule = rule if phase.final_exaggeration is None else None  # a moving target never settles
         self.best_cost, self.best_step = inf, 0
 
-    def stalled(self, step: int, points: Tensor, gradient: Tensor) -> str | None:
+    def stalled(self, step: int, points: Tensor, gradient: Tensor) -> StopReason | None:
         if self.rule is None or step % _STEPS_PER_CHECK:
             return None
         if 4 * float(gradient.norm()) / len(points) <= self.rule.min_grad_norm:

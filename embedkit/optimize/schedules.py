@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from embedkit.core.modelfile.codec import storable
 COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph first
 _THIN_ROWS = 4096
 _FEW_ROWS = 1000  # so few that care costs nothing
-_FRAGILE = 0.9  # reciprocity of P; a user's own graph counts as 1
+_GENTLE_RECIPROCITY = 0.9  # above it, P is of curves or tight clusters; a user's own graph counts as 1
 _CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
 _MAX_STEP = 5.0
 _NAMES = ("auto", "fast", "classic")
@@ -25,13 +25,27 @@ class Phase:
 
     Parameters
     ----------
-    steps : how many
-    exaggeration : factor on the attraction
-    momentum : share of the last step that is kept
-    final_exaggeration : if given, the exaggeration moves geometrically to this value
-    learning_rate : in scikit-learn's units. None gives each point the step that its curvature allows.
-    max_step : the longest move of a point in one step; None for no limit
-    restart : begin at rest and with fresh gains
+    steps : int
+        How many.
+    exaggeration : float, default=1.0
+        Factor on the attraction.
+    momentum : float, default=0.8
+        Share of the last step that is kept.
+    final_exaggeration : float, optional
+        If given, the exaggeration moves geometrically to this value.
+    learning_rate : float, optional
+        In scikit-learn's units. Without one, each point takes the step that its curvature allows.
+    max_step : float or None, default=5.0
+        The longest move of a point in one step; None for no limit.
+    restart : bool, default=False
+        Begin at rest and with fresh gains.
+
+    Examples
+    --------
+    >>> from embedkit import Phase
+    >>> schedule = [Phase(100, exaggeration=9, final_exaggeration=1), Phase(200, momentum=0.9)]
+    >>> schedule[0].exaggeration_at(50)
+    3.0
     """
 
     steps: int
@@ -65,17 +79,17 @@ def fast_schedule(
     """
     early = max(early_exaggeration, exaggeration)
     size = np.log10(n_rows)  # larger maps have farther to go
-    heat, stride = float(np.interp(size, [3, 4, 4.8], [0.97, 0.98, 0.99])), n_rows**0.5 / 120
+    momentum, stride = float(np.interp(size, [3, 4, 4.8], [0.97, 0.98, 0.99])), n_rows**0.5 / 120
     early_steps = 50 if arranged else round(float(np.interp(size, [3.3, 4], [70, 110])))
-    hot = Phase(65, exaggeration, heat, max_step=min(3.0, max(1.0, stride)))
+    inflating = Phase(65, exaggeration, momentum, max_step=min(3.0, max(1.0, stride)))
     if arranged:  # a little less attraction inflates a large map sooner, and without hairline cracks
         steps = round(float(np.interp(size, [5, 6], [57, 95])))
-        hot = replace(
-            hot, steps=steps, exaggeration=0.8 * exaggeration, final_exaggeration=0.9 * exaggeration
+        inflating = replace(
+            inflating, steps=steps, exaggeration=0.8 * exaggeration, final_exaggeration=0.9 * exaggeration
         )
     return [
         Phase(early_steps, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
-        hot,
+        inflating,
         Phase(20 if arranged else 25, exaggeration, 0.8, max_step=2.5),
     ]
 
@@ -122,13 +136,13 @@ class Plan(NamedTuple):
 
 
 def resolve_schedule(
-    schedule: Any,
+    schedule: str | Sequence[Phase],
     n_rows: int,
     *,
-    learning_rate: Any = "auto",
+    learning_rate: float | str = "auto",
     early_exaggeration: float = 12.0,
     exaggeration: float = 1.0,
-    max_iter: Any = None,
+    max_iter: int | None = None,
     reciprocity: float = 0.0,
     keep_start: bool = False,
 ) -> Plan:
@@ -150,7 +164,7 @@ def resolve_schedule(
         plan = Plan(
             fast_schedule(n_rows, early, lasting, arranged=arrange), 1.0, n_rows > _THIN_ROWS, arrange
         )
-        if reciprocity > _FRAGILE or n_rows <= _FEW_ROWS:
+        if reciprocity > _GENTLE_RECIPROCITY or n_rows <= _FEW_ROWS:
             plan = Plan(gentle_schedule(n_rows, early, lasting), 0.01, arrange=arrange)
     phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in plan.phases]
     if max_iter is not None:

@@ -12,7 +12,7 @@ from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_for
 
 _STRONG = 0.015  # of a row's mass of about one
-_LOTS = 1 << 16
+_DRAWS = 1 << 16
 
 
 def thinned(graph: Graph, seed: int) -> Graph:
@@ -21,40 +21,40 @@ def thinned(graph: Graph, seed: int) -> Graph:
     Every force is unchanged on average, and both directions of an edge share one fate.
     """
     threshold = min(_STRONG, 2 * graph.n_rows / len(graph.columns))
-    lots = generator(seed, "thinning").integers(_LOTS, size=graph.n_rows, dtype=np.int32)
-    return _sample_edges(torch.as_tensor(lots, device=graph.weights.device), graph, threshold)
+    draws = generator(seed, "thinning").integers(_DRAWS, size=graph.n_rows, dtype=np.int32)
+    return _sample_edges(torch.as_tensor(draws, device=graph.weights.device), graph, threshold)
 
 
 @inlined
-def _survives(weight: Any, lot: Any, other_lot: Any, step: float) -> Any:
-    return weight > (lot ^ other_lot) * step
+def _survives(weight: Any, draw: Any, other_draw: Any, step: float) -> Any:
+    return weight > (draw ^ other_draw) * step
 
 
 @kernel
 def _visit_edges(
-    start: int, stop: int, starts: Any, columns: Any, weights: Any, lots: Any, threshold: float,
+    start: int, stop: int, starts: Any, columns: Any, weights: Any, draws: Any, threshold: float,
     counts: Any, new_starts: Any, new_columns: Any, new_weights: Any,
 ) -> None:  # fmt: skip
     """Count each row's survivors, or write them once there is room for that."""
-    step, least = np.float32(threshold / _LOTS), np.float32(threshold)
+    step, least = np.float32(threshold / _DRAWS), np.float32(threshold)
     for i in range(start, stop):
         edge, end, count = np.uint64(starts[i]), np.uint64(starts[i + 1]), 0
         if len(new_columns) == 0:
             for at in range(edge, end):
-                count += _survives(weights[at], lots[i], lots[np.uint32(columns[at])], step)
+                count += _survives(weights[at], draws[i], draws[np.uint32(columns[at])], step)
             counts[i] = count
         else:
             slot, last = np.uint64(new_starts[i]), np.uint64(new_starts[i + 1])
             while slot < last:
                 new_columns[slot] = columns[edge]
                 new_weights[slot] = weights[edge] if weights[edge] > least else least
-                slot += np.uint64(_survives(weights[edge], lots[i], lots[np.uint32(columns[edge])], step))
+                slot += np.uint64(_survives(weights[edge], draws[i], draws[np.uint32(columns[edge])], step))
                 edge += np.uint64(1)
 
 
-def _sample_edges_kernel(lots: Tensor, graph: Graph, threshold: float) -> Graph:
+def _sample_edges_kernel(draws: Tensor, graph: Graph, threshold: float) -> Graph:
     n, counts = graph.n_rows, np.empty(graph.n_rows, np.int64)
-    given = *map(as_array, (graph.starts, graph.columns, graph.weights, lots)), threshold, counts
+    given = *map(as_array, (graph.starts, graph.columns, graph.weights, draws)), threshold, counts
     row_ns = len(graph.columns) / n
     parallel_for(n, row_ns, _visit_edges, *given, counts, np.empty(0, np.int32), np.empty(0, np.float32))
     starts = starts_from(torch.from_numpy(counts))
@@ -64,11 +64,11 @@ def _sample_edges_kernel(lots: Tensor, graph: Graph, threshold: float) -> Graph:
 
 
 @primitive(_sample_edges_kernel)
-def _sample_edges(lots: Tensor, graph: Graph, threshold: float) -> Graph:
+def _sample_edges(draws: Tensor, graph: Graph, threshold: float) -> Graph:
     parts = []
     for rows, block in graph.blocks:
         owners = block.edge_rows()
-        kept = _survives(block.weights, lots[rows][owners], lots[block.columns], threshold / _LOTS)
+        kept = _survives(block.weights, draws[rows][owners], draws[block.columns], threshold / _DRAWS)
         counts = torch.bincount(owners[kept], minlength=block.n_rows)
         weights = block.weights[kept].clamp(min=threshold)
         parts.append(Graph(starts_from(counts), block.columns[kept], weights))

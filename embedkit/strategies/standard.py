@@ -1,6 +1,6 @@
 """Standard t-SNE."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,24 +12,16 @@ from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.progress import Callback, reporting
 from embedkit.data.matrices import dense
-from embedkit.data.types import MatrixLike, Metric, MetricParams, RandomState, VectorLike
+from embedkit.data.types import MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
 from embedkit.data.validation import as_matrix, like_input
 from embedkit.forces import Repulsion, check_method
-from embedkit.forces.repulsion import DIVERGED, LARGEST_EXTENT
+from embedkit.forces.student import require_bounded
 from embedkit.novelty.crossfit import cross_fitted_novelty
-from embedkit.optimize import (
-    Divergence,
-    EarlyStop,
-    Phase,
-    descend,
-    pca_layout,
-    random_layout,
-    resolve_schedule,
-    spectral_layout,
-)
+from embedkit.optimize import Divergence, Phase, descend, pca_layout, random_layout
 from embedkit.optimize.coarse import arranged
-from embedkit.optimize.layouts import require_room
-from embedkit.optimize.schedules import Plan, automatic_learning_rate
+from embedkit.optimize.descent import EarlyStop
+from embedkit.optimize.layouts import require_room, spectral_layout
+from embedkit.optimize.schedules import Plan, automatic_learning_rate, resolve_schedule
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import ReferenceEstimator, ReferenceMap
 
@@ -39,32 +31,87 @@ class TSNE(ReferenceEstimator):
 
     Parameters
     ----------
-    n_components : dimensions of the map
-    perplexity : effective number of neighbours; a list gives a multiscale mixture
-    early_exaggeration : factor on the attraction while clusters form
-    learning_rate : "auto", or a number in scikit-learn's units
-    max_iter : steps in all; None leaves the schedule its own length
-    n_iter_without_progress, min_grad_norm : end a phase early; checked every 50 steps
-    metric, metric_params : a scikit-learn metric, a function of two rows, or "precomputed"
-    init : "pca", "random", "spectral", or an (n, n_components) array
-    verbose : show a progress bar with the live KL divergence
-    random_state : seed. None acts as 0, except that `init="random"` then differs from run to run.
-    method : "auto", "exact" (with the dense P), "barnes_hut" or "fft"
-    angle : accuracy of the tree; lower is more exact
-    n_jobs : threads; None or -1 for all cores
-    schedule : "fast", "classic", a list of `Phase`, or "auto": fast unless `learning_rate` is a number
-    exaggeration : factor on the attraction that lasts to the end
-    dof : the map's kernel is (1 + d²/dof) ** -dof; below 1, clusters split more finely
-    scale, pca : standardise the columns; reduce to this many components
-    device : "auto", "cpu" or "cuda"
-    callback : called with a `Progress` after every step; a true result stops the run
+    n_components : int, default=2
+        Dimensions of the map.
+    perplexity : float or list of float, default=30.0
+        The effective number of neighbours. A list gives a multiscale mixture.
+    early_exaggeration : float, default=12.0
+        Factor on the attraction while clusters form.
+    learning_rate : float or "auto", default="auto"
+        A number is in scikit-learn's units, and selects the classic schedule.
+    max_iter : int, optional
+        Steps in all. By default the schedule keeps its own length.
+    n_iter_without_progress : int, default=300
+        Ends a phase whose cost has not fallen for this many steps. Checked every 50 steps.
+    min_grad_norm : float, default=1e-7
+        Ends a phase whose gradient is this small. Checked every 50 steps.
+    metric : str or callable, default="euclidean"
+        A scikit-learn metric, a function of two rows, or "precomputed".
+    metric_params : dict, optional
+        Keyword arguments for the metric.
+    init : {"pca", "random", "spectral"} or array of shape (n_samples, n_components), default="pca"
+        The starting layout.
+    verbose : int, default=0
+        Show a progress bar with the live KL divergence.
+    random_state : int, Generator or RandomState, optional
+        The seed. None acts as 0, except that `init="random"` then differs from run to run.
+    method : {"auto", "exact", "barnes_hut", "fft"}, default="auto"
+        How the repulsion is summed. "exact" also takes P over all pairs.
+    angle : float, default=0.5
+        Accuracy of Barnes-Hut, from 0 (exact) to 1.
+    n_jobs : int, optional
+        Threads. None or -1 uses all cores.
+    schedule : {"auto", "fast", "classic"} or list of Phase, default="auto"
+        The phases of the descent. "auto" is fast unless `learning_rate` is a number.
+    exaggeration : float, default=1.0
+        Factor on the attraction that lasts to the end.
+    dof : float, default=1.0
+        The map's kernel is (1 + d²/dof) ** -dof. Below 1, clusters split more finely.
+    scale : bool, default=False
+        Standardise the columns first.
+    pca : int, optional
+        Reduce to this many principal components first.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where the work is done.
+    callback : callable, optional
+        Called with a `Progress` after every step. A true result stops the run.
 
     Attributes
     ----------
-    embedding_ : (n, n_components) float32, centred
-    kl_divergence_, n_iter_, stop_reason_ : the final cost, the steps taken, and why they ended
-    learning_rate_ : the rate used; under the fast schedule, the one that "classic" would use
-    n_features_in_, feature_names_in_ : as in scikit-learn
+    embedding_ : array or tensor of shape (n_samples, n_components)
+        The map, centred and in float32.
+    kl_divergence_ : float
+        The final cost.
+    n_iter_ : int
+        The steps taken.
+    stop_reason_ : {"finished", "callback", "no progress", "small gradient"}
+        Why they ended.
+    learning_rate_ : float
+        The rate used. Under the fast schedule, the one that "classic" would use.
+    n_features_in_ : int
+        The number of input columns.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Their names, if X had names.
+
+    References
+    ----------
+    van der Maaten and Hinton (2008). Visualizing data using t-SNE. JMLR 9.
+
+    van der Maaten (2014). Accelerating t-SNE using tree-based algorithms. JMLR 15.
+
+    Linderman et al. (2019). Fast interpolation-based t-SNE for improved visualization of single-cell
+    RNA-seq data. Nature Methods 16.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from embedkit import TSNE
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))
+    >>> tsne = TSNE(perplexity=10)
+    >>> tsne.fit_transform(X).shape
+    (100, 2)
+    >>> tsne.transform(X[:3] + 0.1).shape
+    (3, 2)
     """
 
     _saved = ("embedding_", "kl_divergence_", "n_iter_", "stop_reason_", "learning_rate_")
@@ -81,7 +128,7 @@ class TSNE(ReferenceEstimator):
         min_grad_norm: float = 1e-7,
         metric: Metric = "euclidean",
         metric_params: MetricParams = None,
-        init: Any = "pca",
+        init: str | MatrixLike = "pca",
         verbose: int = 0,
         random_state: RandomState = None,
         method: str = "auto",
@@ -119,7 +166,19 @@ class TSNE(ReferenceEstimator):
         self.callback = callback
 
     def fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
-        """Map X: rows of features, precomputed distances, or `Affinities`, whose own settings then apply."""
+        """Map X.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features), or Affinities
+            Rows of features, precomputed distances, or `Affinities`, whose own settings then apply.
+        y : ignored
+
+        Returns
+        -------
+        TSNE
+            This estimator, fitted.
+        """
         n_components = check_integer("n_components", self.n_components)
         repulsion = Repulsion(
             check_method(self.method, n_components),
@@ -159,8 +218,7 @@ class TSNE(ReferenceEstimator):
                 present=present,
                 draft=draft,
             )
-            if not result.points.abs().max() < LARGEST_EXTENT:
-                raise FloatingPointError(DIVERGED)
+            require_bounded(float(result.points.abs().max()))
             self.kl_divergence_ = objective.cost(result.points)
             embedding = present(result.points)
             self.reference_, self.embedding_ = (
@@ -173,8 +231,20 @@ class TSNE(ReferenceEstimator):
         self._adopt_space(affinities.space, n_components)
         return self
 
-    def fit_transform(self, X: MatrixLike, y: VectorLike = None) -> Any:
-        """Map X, and return its coordinates: (n, n_components)."""
+    def fit_transform(self, X: MatrixLike, y: VectorLike = None) -> Output:
+        """Map X, and return its coordinates.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features), or Affinities
+            Rows of features, precomputed distances, or `Affinities`, whose own settings then apply.
+        y : ignored
+
+        Returns
+        -------
+        array or tensor of shape (n_samples, n_components)
+            A copy of `embedding_`.
+        """
         embedding = self.fit(X).embedding_
         return embedding.clone() if isinstance(embedding, Tensor) else embedding.copy()
 

@@ -34,11 +34,11 @@ def exact_kl(positions, p, Y, dof=1.0):
 
 
 def lowest_kl(p, Y, dof=1.0):
-    """Try every neighbour's position and a grid over the whole map, then refine the best within the leash."""
+    """Try every neighbour's position and a grid over the map, then refine the best within the radius."""
 
     def cost(positions):
-        leashed = cdist(np.atleast_2d(positions), Y[p > 0]).min(axis=1) <= 2
-        return np.where(leashed, exact_kl(positions, p, Y, dof), np.inf)
+        allowed = cdist(np.atleast_2d(positions), Y[p > 0]).min(axis=1) <= 2
+        return np.where(allowed, exact_kl(positions, p, Y, dof), np.inf)
 
     sides = np.linspace(Y.min(axis=0) - 5, Y.max(axis=0) + 5, int(1000 ** (1 / Y.shape[1]))).T
     trials = np.vstack([Y[p > 0], np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, Y.shape[1])])
@@ -90,9 +90,9 @@ def test_kernel_matches_tensor_twin(n, c, k, dof):
 
 @pytest.mark.parametrize("dof", [0.5, 1, 3])
 def test_slope_is_half_the_gradient_of_the_cost(dof):
-    points, pyramid, ties = random_problem(300, 3, 12)
-    trials = (ties.anchors + 1).double().requires_grad_()
-    objective = ConditionalDivergence(points[ties.neighbors], ties, dof, pyramid.sources(ties.anchors))
+    points, tree, rows = random_problem(300, 3, 12)
+    trials = (rows.anchors + 1).double().requires_grad_()
+    objective = ConditionalDivergence(points[rows.neighbors], rows, dof, tree.sources(rows.anchors))
     objective.costs(trials)[1].sum().backward()
     np.testing.assert_allclose(2 * objective.slope(trials.detach()).gradient, trials.grad, atol=1e-7)
 
@@ -100,7 +100,7 @@ def test_slope_is_half_the_gradient_of_the_cost(dof):
 @pytest.mark.parametrize(
     ("n", "c"), [(2, 2), (128, 2), (129, 2), (1025, 1), (20_000, 2), (20_000, 3), (5000, 8)]
 )
-def test_pyramid_keeps_all_mass_and_the_kernel_sum(n, c):
+def test_tree_keeps_all_mass_and_the_kernel_sum(n, c):
     points = random_problem(n, c, 2)[0]
     points[0] += 1e6
     assert sorted(spatial_order(points).tolist()) == list(range(n))

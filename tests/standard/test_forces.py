@@ -8,8 +8,9 @@ import torch
 from embedkit import Affinities
 from embedkit.core.graph import Graph
 from embedkit.core.kernels import tensors_only
-from embedkit.forces import Mesh, Repulsion, attraction, edge_cost, exact_repulsion, tree_repulsion
-from embedkit.forces.repulsion.mesh import GridShape
+from embedkit.forces import Repulsion, attraction, edge_cost, exact_repulsion
+from embedkit.forces.mesh import GridShape, Mesh
+from embedkit.forces.repulsion.barnes_hut import tree_repulsion
 from embedkit.optimize import Divergence
 from embedkit.optimize.descent import advance
 
@@ -61,13 +62,13 @@ def test_gradient_against_autograd_and_finite_differences(d, dof):
 @pytest.mark.parametrize("seed", range(12))
 def test_edge_sums_on_ragged_graphs(seed, path):
     rng = np.random.default_rng(seed)
-    m, n, d, dof = rng.integers(1, 4 + 4 * seed), 30, 1 + seed % 3, [1.0, 0.6][seed % 2]
-    weights = torch.tensor(rng.random((m, n)) * (rng.random((m, n)) < rng.random((m, 1)) ** 3))
+    n, d, dof = rng.integers(1, 4 + 4 * seed), 1 + seed % 3, [1.0, 0.6][seed % 2]
+    weights = torch.tensor(rng.random((n, n)) * (rng.random((n, n)) < rng.random((n, 1)) ** 3))
     graph = Graph.from_scipy(scipy.sparse.csr_array(weights.numpy()), "cpu")
-    points, sources = clusters(m, d, 3, seed), clusters(n, d, 3, seed + 1)
-    delta, u, w = all_pairs(points, sources, dof)
+    points = clusters(n, d, 3, seed)
+    delta, u, w = all_pairs(points, points, dof)
     with path():
-        pull, costs = attraction(points, graph, sources, dof), edge_cost(points, graph, sources, dof)
+        pull, costs = attraction(points, graph, dof), edge_cost(points, graph, dof)
     np.testing.assert_allclose(pull.vectors, ((weights * u)[..., None] * delta).sum(dim=1), atol=1e-5)
     np.testing.assert_allclose(pull.sums, (weights * u).sum(dim=1), atol=1e-5)
     np.testing.assert_allclose(costs, torch.xlogy(weights, weights / w).sum(dim=1), atol=1e-4)
@@ -103,14 +104,11 @@ def test_repulsion_against_the_exact_sum(method, d, size, dof, tolerance, path):
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_the_tree_converges_as_the_angle_closes(d, path):
     sources = torch.cat([clusters(500, d, 10), torch.ones(70, d), torch.full((1, d), 1e6)])
-    for queries in (sources, clusters(30, d, 10, seed=1)):
-        truth = true_repulsion(queries, sources)[0]
-        with path():
-            errors = [
-                error(tree_repulsion(queries, sources, angle).vectors, truth) for angle in (0.9, 0.3, 0)
-            ]
-        assert errors[0] >= errors[1] >= errors[2]
-        assert errors[2] < 1e-5
+    truth = true_repulsion(sources, sources)[0]
+    with path():
+        errors = [error(tree_repulsion(sources, angle).vectors, truth) for angle in (0.9, 0.3, 0)]
+    assert errors[0] >= errors[1] >= errors[2]
+    assert errors[2] < 1e-5
 
 
 @PATHS
@@ -119,7 +117,8 @@ def test_the_mesh_converges_as_it_gets_finer(path):
     vectors, sums = true_repulsion(queries, sources)
     for spacing, tolerance in [(0.6, 0.08), (0.4, 0.025), (0.25, 0.005)]:
         with path():
-            push = Mesh(spacing).field(sources, margin=2).at(queries)
+            mesh, (low, high) = Mesh(spacing), sources.aminmax(dim=0)
+            push = mesh.field_on(sources, low - 2, *mesh.plan((high - low + 4).tolist())).at(queries)
         assert error(push.vectors, vectors) < tolerance
         assert error(push.sums, sums) < tolerance / 5
 

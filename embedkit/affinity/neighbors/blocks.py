@@ -1,6 +1,6 @@
 """Exact neighbours from blocks of distances, a few queries at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,17 @@ from embedkit.affinity.neighbors.kernels.selection import nearest_in_block
 from embedkit.core.threads import parallel_map, slices
 
 BLOCK_ELEMENTS = 1 << 19
+
+
+def non_negative(block: np.ndarray, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The distances of these rows, checked."""
+    if not block.min() >= 0:
+        row, column = np.argwhere(~(block >= 0))[0]
+        raise ValueError(
+            f"Negative values in data: distances must be numbers of at least 0, but row {rows[row]} has "
+            f"{block[row, column]:g}."
+        )
+    return block
 
 
 def nearest_by_blocks(
@@ -28,13 +39,7 @@ def nearest_by_blocks(
     indices, distances = np.empty((m, k), np.int32), np.empty((m, k), np.float32)
 
     def fill(rows: slice) -> None:
-        block = distances_of(rows)
-        if not block.min() >= 0:
-            row, column = np.argwhere(~(block >= 0))[0]
-            raise ValueError(
-                f"Negative values in data: distances must be numbers of at least 0, but row "
-                f"{rows.start + row} has {block[row, column]:g}."
-            )
+        block = non_negative(distances_of(rows), range(m)[rows])
         if skip is not None:
             block[np.arange(len(block)), skip[rows]] = np.inf
         indices[rows], distances[rows] = nearest_in_block(block, k, unit)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from embedkit.core.device import chunk_elements
-from embedkit.core.graph import starts_from
+from embedkit.core.graph import inverse_permutation, starts_from
 from embedkit.core.kernels import as_array, axes_of, inlined, kernel, primitive
 from embedkit.core.simd import (
     LANES,
@@ -20,7 +20,8 @@ from embedkit.core.simd import (
     total,
 )
 from embedkit.core.threads import parallel_for
-from embedkit.forces.repulsion.mesh import bounding_box
+from embedkit.forces.mesh import bounding_box
+from embedkit.forces.repulsion.base import Evaluation, RepulsionMethod
 from embedkit.forces.student import Forces, student, student_lanes
 
 _LEAF = 8  # points in a node that is not split
@@ -89,21 +90,13 @@ def _build(points: Any, codes: Any, links: Any, nodes: Any, boxes: Any, stack: A
 
 @inlined
 def _sum_list(
-    queries: Any,
-    first: int,
-    end: int,
-    listed: Any,
-    count: int,
-    dof: float,
-    axes: Any,
-    vectors: Any,
-    sums: Any,
+    points: Any, run: Any, listed: Any, count: int, dof: float, axes: Any, vectors: Any, sums: Any
 ) -> None:
     stride = listed.shape[1]
     for spare in range(count, count + LANES):
         listed[_MASS, spare] = 0
-    for i in range(first, end):
-        here = splat_point(queries, i, axes)
+    for i in range(run[_FIRST], run[_END]):
+        here = splat_point(points, i, axes)
         force, mass = here * 0.0, splat(0.0)
         for j in range(0, count, LANES):
             delta = here - load_points(listed, j, stride, axes)
@@ -116,19 +109,17 @@ def _sum_list(
 
 @kernel
 def _walk(
-    start: int, stop: int, queries: Any, groups: Any, group_boxes: Any, points: Any, links: Any, nodes: Any,
+    start: int, stop: int, groups: Any, boxes: Any, points: Any, links: Any, nodes: Any,
     angle: float, dof: float, axes: Any, vectors: Any, sums: Any, listed: Any,
 ) -> None:  # fmt: skip
-    for group in range(start, stop):
+    for group in groups[start:stop]:
         node, count = np.uint64(0), 0
         while node < len(links):
             gap = np.float32(0)
             for axis in range(len(axes)):
                 centre = nodes[node, axis]
                 listed[axis, count] = centre
-                gap += (
-                    centre - min(max(centre, group_boxes[group, 0, axis]), group_boxes[group, 1, axis])
-                ) ** 2
+                gap += (centre - min(max(centre, boxes[group, 0, axis]), boxes[group, 1, axis])) ** 2
             if nodes[node, _SIZE] <= np.float32(angle * angle) * gap:
                 listed[_MASS, count] = nodes[node, _MASS]
                 node, count = np.uint64(links[node, _NEXT]), count + 1
@@ -141,12 +132,11 @@ def _walk(
                         count += 1
                 node += np.uint64(1)
             if count >= _LIST or node == len(links):
-                first, end = groups[group, _FIRST], groups[group, _END]
-                _sum_list(queries, first, end, listed, count, dof, axes, vectors, sums)
+                _sum_list(points, links[group], listed, count, dof, axes, vectors, sums)
                 count = 0
 
 
-def _tree_kernel(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: float = 1.0) -> Forces:
+def _tree_kernel(sources: Tensor, angle: float = 0.5, dof: float = 1.0) -> Forces:
     n, d = sources.shape
     row_bits = n.bit_length()
     keys = np.sort((_morton_codes(sources, min(21, (63 - row_bits) // d)).numpy() << row_bits) | np.arange(n))
@@ -155,33 +145,24 @@ def _tree_kernel(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: floa
     links, nodes = np.empty((2 * n, 3), np.int32), np.empty((2 * n, 5), np.float32)
     boxes = np.empty((2 * n, 2, d), np.float32)
     links = links[: _build(points, keys >> row_bits, links, nodes, boxes, np.empty((128, 2), np.int64))]
-    if queries is sources:
-        small = np.flatnonzero(links[:, _END] - links[:, _FIRST] <= _GROUP)
-        largest = small[small >= np.maximum.accumulate(np.r_[0, links[small[:-1], _NEXT]])]
-        walkers, groups, boxes = points, links[largest], boxes[largest]
-    else:  # each query walks alone, so that its result does not depend on the others
-        walkers = as_array(queries)
-        groups = (np.arange(len(walkers))[:, None] + np.arange(3)).astype(np.int32)
-        boxes = np.stack([walkers] * 2, 1)
-    vectors, sums = np.zeros(walkers.shape, np.float32), np.zeros(len(walkers), np.float32)
+    small = np.flatnonzero(links[:, _END] - links[:, _FIRST] <= _GROUP)
+    groups = small[small >= np.maximum.accumulate(np.r_[0, links[small[:-1], _NEXT]])]  # the largest of them
+    vectors, sums = np.zeros(points.shape, np.float32), np.zeros(n, np.float32)
     settings = float(angle), float(dof), axes_of(sources)
-    arguments = walkers, groups, boxes, points, links, nodes, *settings, vectors, sums
+    arguments = groups, boxes, points, links, nodes, *settings, vectors, sums
 
     def walk(start: int, stop: int) -> None:
         _walk(start, stop, *arguments, np.zeros((_MASS + 1, _LIST + _LEAF + LANES), np.float32))
 
     parallel_for(len(groups), 5000 if angle else 10 * n, walk)
-    if queries is sources:
-        rank = np.empty_like(order)
-        rank[order] = np.arange(n)
-        vectors, sums = vectors.take(rank, axis=0), sums.take(rank)
-    return Forces(torch.from_numpy(vectors), torch.from_numpy(sums))
+    rank = inverse_permutation(torch.from_numpy(order)).numpy()
+    return Forces(torch.from_numpy(vectors.take(rank, axis=0)), torch.from_numpy(sums.take(rank)))
 
 
 @primitive(_tree_kernel)
-def tree_repulsion(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: float = 1.0) -> Forces:
+def tree_repulsion(sources: Tensor, angle: float = 0.5, dof: float = 1.0) -> Forces:
     """Σ w·u·Δ and Σ w in 1 to 3 dimensions. A cell stands in for its points once its size over its distance
-    is at most `angle`. A query that is itself a source adds 1 to its own sum.
+    is at most `angle`. Each point adds 1 to its own sum.
     """
     n, d = sources.shape
     device, bits = sources.device, 20
@@ -201,7 +182,7 @@ def tree_repulsion(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: fl
         levels.append((counts, centres, (high - low).amax(dim=1).square(), children))
 
     results = []
-    for part in queries.split(max(1, chunk_elements(device) // (512 if angle else n))):
+    for part in sources.split(max(1, chunk_elements(device) // (512 if angle else n))):
         sums = part.new_zeros((len(part), d + 1))
         who = torch.arange(len(part), device=device).repeat_interleave(len(runs[0]))
         cell = torch.arange(len(runs[0]), device=device).repeat(len(part))
@@ -225,3 +206,13 @@ def tree_repulsion(queries: Tensor, sources: Tensor, angle: float = 0.5, dof: fl
         results.append(sums)
     both = torch.cat(results)
     return Forces(both[:, :d], both[:, d])
+
+
+class BarnesHut(RepulsionMethod):
+    most_dimensions = 3
+
+    def prepare(self, points: Tensor) -> Evaluation:
+        n, d = points.shape
+        pairs_per_point = 100 / max(self.angle, 0.01) ** d
+        nanoseconds = 5e5 + n * (100 + self.pair_ns * pairs_per_point)
+        return Evaluation(nanoseconds, lambda: tree_repulsion(points, self.angle, self.dof))

@@ -1,5 +1,6 @@
 """Repulsion by summing over every pair, in any number of dimensions."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from embedkit.core.simd import (
     total,
 )
 from embedkit.core.threads import parallel_for, slices
+from embedkit.forces.repulsion.base import Evaluation, RepulsionMethod
 from embedkit.forces.student import Forces, student, student_lanes
 
 
@@ -102,3 +104,12 @@ def exact_repulsion(
             w = w * (owners[rows, None] == owners[met])
         vectors[rows], sums[rows] = ((w * u)[..., None] * delta).sum(dim=1), w.sum(dim=1)
     return Forces(vectors, sums)
+
+
+@dataclass
+class Exact(RepulsionMethod):
+    segments: np.ndarray | None = None
+
+    def prepare(self, points: Tensor) -> Evaluation:
+        nanoseconds = self.pair_ns * len(points) ** 2
+        return Evaluation(nanoseconds, lambda: exact_repulsion(points, points, self.dof, self.segments))

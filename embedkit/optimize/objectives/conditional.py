@@ -26,26 +26,26 @@ class ConditionalDivergence:
     """The cost of m rows, each at the same number of trial positions. Without `sources`, only attraction."""
 
     near: Tensor  # (m, k, c) positions of the neighbours
-    ties: NewRows
+    rows: NewRows
     dof: float
     sources: tuple[Tensor, Tensor, Tensor] | None = None  # `CentroidTree.sources` of every trial
 
     def slope(self, points: Tensor, exaggeration: float = 1.0) -> Slope:
         """Half the gradient. A step by the inverse curvature lands on the weighted mean of the pulls."""
-        trials, stiffness = self._trials(points), self.ties.stiffness[:, None, None]
+        trials, stiffness = self._trials(points), self.rows.stiffness[:, None, None]
         delta, u = self._attraction(trials)
-        pull = (self.ties.p[:, None] * u)[..., None]
-        gradient = (pull * delta).sum(dim=2) + stiffness * (trials - self.ties.anchors[:, None])
+        pull = (self.rows.p[:, None] * u)[..., None]
+        gradient = (pull * delta).sum(dim=2) + stiffness * (trials - self.rows.anchors[:, None])
         gradient = gradient.flatten(0, 1) - self._repulsion(points)[0]
         return Slope(gradient, 1 / (pull.sum(dim=2) + stiffness).flatten())
 
     def costs(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """(m, trials) KL divergences, and the same with the anchors' penalty."""
-        trials, p = self._trials(points), self.ties.p[:, None]
+        trials, p = self._trials(points), self.rows.p[:, None]
         kl = (torch.xlogy(p, p) - self.dof * p * self._attraction(trials)[1].log()).sum(dim=2)
         kl += self._repulsion(points)[1].log().view_as(kl)
-        stretch = (trials - self.ties.anchors[:, None]).square().sum(dim=2)
-        return kl, kl + self.ties.stiffness[:, None] * stretch
+        stretch = (trials - self.rows.anchors[:, None]).square().sum(dim=2)
+        return kl, kl + self.rows.stiffness[:, None] * stretch
 
     def cost(self, points: Tensor) -> float:
         return float(self.costs(points)[1].mean())

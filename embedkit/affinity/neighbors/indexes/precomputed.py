@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.blocks import nearest_by_blocks
+from embedkit.affinity.neighbors.blocks import nearest_by_blocks, non_negative
 from embedkit.affinity.neighbors.distances import Params
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
@@ -60,7 +60,7 @@ class PrecomputedIndex(NeighborIndex):
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
         if self.distances is None or is_sparse(self.distances):
             raise ValueError("This needs every distance: a dense, square matrix.")
-        return _without_rounding(self.distances[rows])
+        return non_negative(_without_rounding(self.distances[rows]), rows)
 
     def without_distances(self) -> Self:
         return replace(self, distances=None)

@@ -24,7 +24,7 @@ class SparseRows:
         centre, reach = robust_frame(reference)
         self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
         self.centre = centre * (not self.angular)  # a product loses the digits that a common offset takes
-        scaled = centred(reference, self.centre) / self.unit
+        scaled = scipy.sparse.csr_array(centred(reference, self.centre) / self.unit)
         filled = np.bincount(scaled.indices, minlength=scaled.shape[1])
         is_common = (filled > _COMMON * scaled.shape[0]) & (not self.manhattan)
         self.common = np.flatnonzero(is_common)

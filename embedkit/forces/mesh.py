@@ -5,6 +5,7 @@ therefore split. Its smooth far part goes to a coarse grid, and what is left end
 fine grid needs hardly any padding.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
 from math import ceil, log2, pi, prod
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.forces.repulsion.splines import sample, spread
+from embedkit.forces.splines import Spacing, sample, spread
 from embedkit.forces.student import Forces
 
 _REACH = 3  # the near part's radius, in coarse spacings
@@ -29,7 +30,7 @@ class GridShape(NamedTuple):
 
     @classmethod
     def covering(cls, cells: list[float]) -> "GridShape":
-        """The cheapest layout for a box that is this many spacings long on each axis."""
+        """The cheapest for a box that is this many spacings long on each axis."""
         options = [cls(tuple(_fft_size(2 * (ceil(count) + 4)) // 2 for count in cells), 1)]
         for ratio in (4, 8):
             shape = (_fft_size(ceil(count) + 4 + _REACH * ratio, ratio) - _REACH * ratio for count in cells)
@@ -60,9 +61,9 @@ class Field:
     """The potential of a set of sources, valid from `origin` to `origin + (shape − 3) · spacing`."""
 
     origin: Tensor
-    spacing: Any  # a float, or a tensor that the host never has to read
+    spacing: Spacing
     grid: Tensor  # spline coefficients of φ − offset
-    offset: Any
+    offset: float | Tensor
 
     def at(self, queries: Tensor) -> Forces:
         values, gradients = sample(as_plane(queries), self.origin, self.spacing, self.grid)
@@ -75,30 +76,25 @@ class Mesh:
     def __init__(self, spacing: float, dof: float = 1.0) -> None:
         self.widest_spacing = spacing * min(1.0, dof**0.5)  # a heavy tail comes with a narrow core
         self.dof = dof
-        self._kept: tuple[Any, list[Tensor], Any] = (None, [], 0.0)
+        self._kept: tuple[object, list[Tensor], Spacing] = (None, [], 0.0)
 
     def plan(self, extent: list[float], refinement: float = 1) -> tuple[GridShape, float]:
-        """A layout and a spacing for a box with sides of these lengths."""
+        """Sizes and a spacing for a box with sides of these lengths."""
         fitting = max(*extent, 1e-12) / _FEWEST_NODES
         spacing = min(self.widest_spacing / refinement, 2.0 ** ceil(log2(fitting)))
         return GridShape.covering([side / spacing for side in extent]), spacing
 
-    def field(self, sources: Tensor, margin: float = 0.0) -> Field:
-        """The potential over the sources' bounding box, widened by `margin` on every side."""
-        low, high = bounding_box(as_plane(sources))
-        return self.field_on(sources, low - margin, *self.plan((high - low + 2 * margin).tolist()))
-
-    def field_on(self, sources: Tensor, origin: Tensor, layout: GridShape, spacing: Any) -> Field:
-        charges = spread(as_plane(sources), origin, spacing, layout.shape)
-        key = None if isinstance(spacing, Tensor) else (layout, spacing)
+    def field_on(self, sources: Tensor, origin: Tensor, sizes: GridShape, spacing: Spacing) -> Field:
+        charges = spread(as_plane(sources), origin, spacing, sizes.shape)
+        key = None if isinstance(spacing, Tensor) else (sizes, spacing)
         kept = self._kept
         if key is None or key != kept[0]:
-            kept = self._kept = (key, *_spectra(layout, spacing, self.dof, charges))
+            kept = self._kept = (key, *_spectra(sizes, spacing, self.dof, charges))
         _, spectra, floor = kept
-        padded = layout.padded()
+        padded = sizes.padded()
         grid = _convolve(charges, spectra[0], padded[0])
-        if layout.ratio > 1:
-            stencil = _refinement(layout.ratio, charges.dtype, charges.device)
+        if sizes.ratio > 1:
+            stencil = _refinement(sizes.ratio, charges.dtype, charges.device)
             grid = _refine(_convolve(_coarsen(charges, stencil), spectra[1], padded[1]), stencil).add_(grid)
         return Field(origin, spacing, grid.contiguous(), floor * len(sources))
 
@@ -122,7 +118,7 @@ def _convolve(charges: Tensor, spectrum: Tensor, padded: tuple[int, ...]) -> Ten
     return torch.fft.irfftn(transform, s=padded)[tuple(map(slice, charges.shape))]
 
 
-def _spectra(layout: GridShape, spacing: Any, dof: float, like: Tensor) -> tuple[list[Tensor], Any]:
+def _spectra(sizes: GridShape, spacing: Spacing, dof: float, like: Tensor) -> tuple[list[Tensor], Spacing]:
     """The spectra of the kernel's parts, and the constant taken off the kernel to keep its digits."""
 
     def kernel(squared: Any) -> Any:
@@ -130,20 +126,22 @@ def _spectra(layout: GridShape, spacing: Any, dof: float, like: Tensor) -> tuple
 
     def far_part(squared: Tensor) -> Tensor:
         # Inside the radius, the kernel's Taylor series in d² about the radius: smooth, and a smooth join.
-        edge = (_REACH * layout.ratio * spacing) ** 2
+        edge = (_REACH * sizes.ratio * spacing) ** 2
         t = (edge - squared) / (dof + edge)
         series = 1 + dof * t * (1 + (dof + 1) / 2 * t * (1 + (dof + 2) / 3 * t))
         return torch.where(squared < edge, kernel(edge) * series, kernel(squared))
 
-    floor = kernel((max(layout.shape) * spacing) ** 2)
-    padded = layout.padded()
-    if layout.ratio == 1:
+    floor = kernel((max(sizes.shape) * spacing) ** 2)
+    padded = sizes.padded()
+    if sizes.ratio == 1:
         return [_spectrum(lambda s: kernel(s) - floor, padded[0], spacing, like)], floor
     near = _spectrum(lambda s: kernel(s) - far_part(s), padded[0], spacing, like)
-    return [near, _spectrum(lambda s: far_part(s) - floor, padded[1], layout.ratio * spacing, like)], floor
+    return [near, _spectrum(lambda s: far_part(s) - floor, padded[1], sizes.ratio * spacing, like)], floor
 
 
-def _spectrum(kernel: Any, sizes: tuple[int, ...], spacing: Any, like: Tensor) -> Tensor:
+def _spectrum(
+    kernel: Callable[[Tensor], Tensor], sizes: tuple[int, ...], spacing: Spacing, like: Tensor
+) -> Tensor:
     """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling."""
     steps = [torch.arange(size // 2 + 1, dtype=torch.float64, device=like.device) for size in sizes]
     squared = reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps])

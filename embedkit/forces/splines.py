@@ -12,6 +12,8 @@ from embedkit.core.kernels import as_array, axes_of, inlined, kernel, primitive
 from embedkit.core.simd import LANES, add_to_pair, load, load_pair, splat, total
 from embedkit.core.threads import parallel_for, parallel_map, slices
 
+Spacing = float | Tensor  # on a GPU, a tensor that the host never has to read
+
 # The weight of each of the 4 nodes, as a cubic in the point's offset within its cell: [power, node].
 _CUBICS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 # The same for eight lanes that hold two rows of a 4 × 4 patch: along a row, rows 0 and 1, rows 2 and 3.
@@ -112,7 +114,7 @@ def _sample_points(
         gradients[i, d - 1] = by_column * np.float32(density)
 
 
-def _spread_kernel(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...]) -> Tensor:
+def _spread_kernel(points: Tensor, origin: Tensor, spacing: Spacing, shape: tuple[int, ...]) -> Tensor:
     n = len(points)
     arguments = as_array(points), as_array(origin), 1 / float(spacing), axes_of(points)
 
@@ -126,7 +128,7 @@ def _spread_kernel(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[in
     return torch.from_numpy(reduce(np.ndarray.__iadd__, parallel_map(spread_part, parts)))
 
 
-def _sample_kernel(points: Tensor, origin: Tensor, spacing: Any, grid: Tensor) -> tuple[Tensor, Tensor]:
+def _sample_kernel(points: Tensor, origin: Tensor, spacing: Spacing, grid: Tensor) -> tuple[Tensor, Tensor]:
     values, gradients = np.empty(len(points), np.float32), np.empty(points.shape, np.float32)
     nodes = as_array(grid).reshape(-1, *grid.shape[-2:])
     arguments = as_array(points), as_array(origin), 1 / float(spacing), axes_of(points), nodes
@@ -135,7 +137,7 @@ def _sample_kernel(points: Tensor, origin: Tensor, spacing: Any, grid: Tensor) -
 
 
 def _stencil(
-    points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...]
+    points: Tensor, origin: Tensor, spacing: Spacing, shape: tuple[int, ...]
 ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
     """Flat node numbers (n, 4, 4, ...), and each axis's weights and derivatives, shaped to match."""
     n, d = points.shape
@@ -162,7 +164,7 @@ def _parts(points: Tensor) -> tuple[Tensor, ...]:
 
 
 @primitive(_spread_kernel)
-def spread(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...]) -> Tensor:
+def spread(points: Tensor, origin: Tensor, spacing: Spacing, shape: tuple[int, ...]) -> Tensor:
     """A grid of 2 or 3 axes holding one unit of charge per point. Its second node lies at `origin`."""
     grid = torch.zeros(shape, dtype=torch.int64, device=points.device)  # integers add up alike in any order
     for part in _parts(points):
@@ -174,7 +176,7 @@ def spread(points: Tensor, origin: Tensor, spacing: Any, shape: tuple[int, ...])
 
 
 @primitive(_sample_kernel)
-def sample(points: Tensor, origin: Tensor, spacing: Any, grid: Tensor) -> tuple[Tensor, Tensor]:
+def sample(points: Tensor, origin: Tensor, spacing: Spacing, grid: Tensor) -> tuple[Tensor, Tensor]:
     """The value and gradient, at each point, of the spline whose coefficients are `grid`."""
     results = []
     for part in _parts(points):
