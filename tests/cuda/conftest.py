@@ -1,10 +1,8 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
-from simulated_gpu import Generator, SimulatedGpu
+from simulated_gpu import Generator, SimulatedGpu, refusing_gpu_work
 
-from embedkit.core import device
+from embedkit.core import cuda, threads
 from embedkit.forces.repulsion import exact, mesh
 
 
@@ -12,11 +10,15 @@ from embedkit.forces.repulsion import exact, mesh
 def simulated(monkeypatch):
     """Makes device="cuda" work on the CPU, by a GPU's rules."""
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=1 << 29))
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 29, 1 << 36))  # others hold most of it
+    for held in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, held, lambda _: 0)
     monkeypatch.setattr(torch, "Generator", Generator)
+    monkeypatch.setattr(threads._process.pool, "submit", refusing_gpu_work(threads._process.pool.submit))
     with SimulatedGpu() as gpu:
         yield gpu
-    for cached in (device._memory_bytes, exact._segment_of_each_row, mesh._refinement):
+    for cached in (cuda._agrees_with_the_cpu, exact._segment_of_each_row, mesh._refinement):
         cached.cache_clear()
 
 

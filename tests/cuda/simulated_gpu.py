@@ -1,8 +1,9 @@
 """A CUDA device played by the CPU, to hold code to a GPU's rules where there is none.
 
 Tensors "on the GPU" are CPU tensors whose storage is marked. They report a CUDA device, refuse to mix with
-host tensors or to become arrays, and refuse sums that CUDA does not repeat. Every operation that would make
-the host wait for the device is counted. Speed, memory and CUDA's own rounding are not modelled.
+host tensors or to become arrays, and refuse operations that CUDA does not repeat, or that come from a second
+thread. Every operation that would make the host wait for the device is counted.
+Speed, memory and CUDA's own rounding are not modelled.
 """
 
 from collections import Counter
@@ -15,7 +16,8 @@ from torch.utils._pytree import tree_leaves
 CUDA = torch.device("cuda", 0)
 READS = {"numpy", "item", "tolist", "__bool__", "__float__", "__int__", "__index__", "equal", "allclose"}
 SIZED_BY_DATA = {"nonzero", "unique", "unique_consecutive", "bincount", "masked_select"}
-UNREPEATABLE = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
+UNREPEATABLE = {"index_add", "index_add_", "scatter_add", "scatter_add_", "cumsum", "cumsum_"}
+ATOMIC_GRADIENTS = {"embedding", "index_select", "gather", "repeat_interleave"}
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
 
@@ -32,6 +34,28 @@ def mark(result):
         if isinstance(value, Tensor):
             value.untyped_storage().gpu = True
     return result
+
+
+def refusing_gpu_work(submit):
+    """Wraps a pool's `submit`. The first concurrent use of `linalg` on CUDA can raise."""
+
+    def checked(*task):
+        def run():
+            with _OtherThread():
+                return task[0](*task[1:])
+
+        future = submit(run)
+        future.exception()  # so that the other thread gets the work, however quick the caller is
+        return future
+
+    return checked
+
+
+class _OtherThread(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if any(map(on_gpu, tree_leaves((args, kwargs)))):
+            raise RuntimeError(f"{func.__name__} was given a CUDA tensor on a second thread.")
+        return func(*args, **(kwargs or {}))
 
 
 class Generator(torch.Generator):
@@ -102,6 +126,12 @@ class SimulatedGpu(TorchFunctionMode):
             raise RuntimeError(f"{name} was given tensors on both the host and the GPU.")
         if (name in UNREPEATABLE or kwargs.get("accumulate")) and args[0].is_floating_point():
             raise RuntimeError(f"{name} of floats is not repeatable on CUDA.")
+        if name in ATOMIC_GRADIENTS and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+            raise RuntimeError(f"The gradient of {name} is not repeatable on CUDA.")
+        if name == "bincount" and len(tensors) > 1:
+            raise RuntimeError("bincount with weights is not repeatable on CUDA.")
+        if name in ("median", "nanmedian") and (len(args) > 1 or "dim" in kwargs):
+            raise RuntimeError("median with indices is not repeatable on CUDA.")
         if (
             name in READS | SIZED_BY_DATA
             or any(index.dtype == torch.bool or not on_gpu(index) for index in indices)

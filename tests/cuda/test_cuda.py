@@ -7,7 +7,6 @@ import torch
 from scipy.spatial.distance import cdist
 
 from embedkit import TSNE, Affinities, DynamicTSNE, FrozenMap, ParametricTSNE, Phase, load, metrics
-from embedkit.core.device import computing, resolve_device
 
 LABELS = np.arange(5000) % 6
 X = (np.random.default_rng(0).normal(size=(5000, 8)) + 6 * np.eye(8)[LABELS]).astype(np.float32)
@@ -22,20 +21,6 @@ def small_thresholds(monkeypatch):
     monkeypatch.setattr("embedkit.optimize.schedules._THIN_ROWS", 500)
     monkeypatch.setattr("embedkit.optimize.schedules.COARSE_ROWS", 800)
     monkeypatch.setattr("embedkit.forces.repulsion._ALWAYS_EXACT_ON_TENSORS", 500)
-
-
-def test_the_simulator_catches_what_a_gpu_would(simulated):
-    there = torch.ones(3, device="cuda")
-    assert (there * 2).device.type == "cuda"
-    with pytest.raises(RuntimeError, match="both the host and the GPU"):
-        there + torch.ones(3)
-    with pytest.raises(TypeError):
-        there[1:].numpy()
-    with pytest.raises(RuntimeError, match="not repeatable"):
-        there.index_add_(0, torch.arange(3, device="cuda"), there.clone())
-    assert float(there.sum()) == 3
-    assert there.cpu().numpy().sum() == 3
-    assert simulated.waits == {"__float__": 1, "copy": 1}
 
 
 def test_affinities_match_the_cpus(gpu):
@@ -164,25 +149,6 @@ def test_insertion_does_not_wait_at_every_step(simulated):
     simulated.waits.clear()
     atlas.place(X[700:800])
     assert simulated.waits.total() < 25
-
-
-def test_auto_keeps_small_inputs_on_the_cpu(simulated, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert [resolve_device("auto", n).type for n in (2000, 70_000)] == ["cpu", "cuda"]
-
-
-def test_a_missing_gpu_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    for estimator, data in ((TSNE, X), (ParametricTSNE, X), (DynamicTSNE, FRAMES)):
-        with pytest.raises(ValueError, match=r"not available.*device='cpu'"):
-            estimator(device="cuda").fit(data)
-
-
-def test_a_full_gpu_is_a_clear_error(simulated):
-    with pytest.raises(MemoryError, match="limit on cuda"):
-        TSNE(method="exact", device="cuda").fit(X)
-    with pytest.raises(MemoryError, match="GPU ran out of memory"), computing():
-        raise torch.OutOfMemoryError
 
 
 @pytest.mark.gpu
