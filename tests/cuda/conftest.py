@@ -3,7 +3,8 @@ import torch
 from simulated_gpu import Generator, SimulatedGpu, refusing_gpu_work
 
 from embedkit.core import cuda, threads
-from embedkit.forces.repulsion import exact, mesh
+from embedkit.forces import mesh
+from embedkit.forces.repulsion import exact
 
 
 @pytest.fixture
