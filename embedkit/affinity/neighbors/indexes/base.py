@@ -57,6 +57,11 @@ class NeighborIndex(ABC):
         assert len(counts) == 1
         return self.own_neighbors(k)
 
+    def indexed_rows(self, rows: slice | np.ndarray) -> Matrix:
+        """Features that the metric cannot tell from those of these reference rows."""
+        assert self.features is not None
+        return self.features[rows]
+
     def query_width(self, features: Matrix) -> int:
         """The numbers that a query copies for each of these rows."""
         return 0

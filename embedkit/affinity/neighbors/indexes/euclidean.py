@@ -67,6 +67,12 @@ class EuclideanIndex(NeighborIndex):
     def features(self) -> np.ndarray:
         return self.points.cpu().numpy()
 
+    def indexed_rows(self, rows: slice | np.ndarray) -> np.ndarray:
+        points = self.points[rows].cpu().numpy().astype(np.float64)
+        if self.metric in ANGULAR:
+            return np.asarray((points[:, :-1] * 2**0.5 + self.centre) * (points[:, -1:] == 0))
+        return np.asarray(points * self.unit + self.centre)
+
     def query_width(self, features: Matrix) -> int:
         return self.points.shape[1]
 
