@@ -38,9 +38,12 @@ class ExistingMap:
         if self.path is None:
             return maps.carried_map(data.table, data.reader, self.columns or "")
         found = read_map(self.path, self.columns).table
-        if len(found) != len(data.table):
-            raise ValueError(f"{self.path} has {len(found):,} rows but the data has {len(data.table):,}")
-        return np.asarray(found.features[maps.match_rows(found, data.table)], dtype=np.float64)
+        n_rows = len(data.table) + len(data.reader.dropped)
+        if len(found) not in (len(data.table), n_rows):
+            raise ValueError(f"{self.path} has {len(found):,} rows but the data has {n_rows:,}")
+        return np.asarray(
+            found.features[maps.match_rows(found, data.table, data.reader.dropped)], dtype=np.float64
+        )
 
 
 def read_map(

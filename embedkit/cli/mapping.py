@@ -48,7 +48,7 @@ class MappingJob:
 
     def finish(self, model: Any, embedding: np.ndarray, descent: Any = None, images: Any = None) -> None:
         self.outputs.write_table(with_results(self.data.table.carried, coordinate_columns(embedding)))
-        self.outputs.save_model(model, self.labels)
+        self.outputs.save_model(model, {**self.labels, **self.data.remembered()})
         if self.outputs.model and self.labels:
             say(f"New rows will be given a predicted {', '.join(self.labels)}.")
         if self.outputs.picture:

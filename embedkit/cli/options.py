@@ -2,6 +2,7 @@
 
 import codecs
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
@@ -12,13 +13,14 @@ import typer
 from embedkit.cli.console import is_watched
 
 if TYPE_CHECKING:
-    from embedkit.io.tables.columns import Choice
-    from embedkit.io.tables.table import ReadOptions
+    from embedkit.io.tables.table import Choice, ReadOptions
 
 Data = Annotated[
     Path,
     typer.Argument(
-        metavar="DATA", help="CSV, TSV or text (also compressed), Parquet, xlsx, npy, npz or h5ad."
+        metavar="DATA",
+        help="CSV, TSV, JSON Lines, word vectors, libsvm, ARFF, Matrix Market (all also compressed), "
+        "Parquet, xlsx, npy, npz, MATLAB, FCS, h5ad, zarr or 10x.",
     ),
 ]
 SavedModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
@@ -42,7 +44,9 @@ Coordinates = Annotated[
     ),
 ]
 Unit = Annotated[str | None, typer.Option("--id", metavar="COL", help="Column that names each row's unit.")]
-Time = Annotated[str | None, typer.Option("--time", metavar="COL", help="Column of numbers or dates.")]
+Time = Annotated[
+    str | None, typer.Option("--time", metavar="COL", help="Column of numbers or dates, or two: Date,Time.")
+]
 TimeFormat = Annotated[str | None, typer.Option(help="How dates are written, such as '%d/%m/%Y %H:%M'.")]
 Perplexity = Annotated[float | None, typer.Option(help="Neighbourhood size. Default: 30, less for few rows.")]
 
@@ -68,7 +72,22 @@ class Reading:
         list[str] | None, _reading("Use only these columns: a,b or 'pixel*'. Repeatable.", metavar="COLS")
     ] = None
     keep: Annotated[list[str] | None, _reading("Carry these columns; never use them.", metavar="COLS")] = None
-    key: Annotated[str | None, _reading("Sheet, npz array, AnnData layer or obsm entry.")] = None
+    key: Annotated[str | None, _reading("Sheet, array, column of vectors, AnnData layer or obsm entry.")] = (
+        None
+    )
+    transpose: Annotated[
+        bool, _reading("The file has a row for each feature, as genes by cells.", "--transpose")
+    ] = False
+    missing: Annotated[
+        str | None, _reading("Estimate the values of gaps, or leave out their rows.", metavar="fill|drop")
+    ] = None
+    na_values: Annotated[
+        list[str] | None,
+        _reading("What else stands for a gap, such as -200 or n.d. Repeatable.", metavar="TEXT"),
+    ] = None
+    arcsinh: Annotated[
+        float | None, _reading("Use arcsinh(value / COFACTOR), as for FCS.", metavar="COFACTOR")
+    ] = None
     header: Annotated[
         bool | None, _reading("Whether the first row names the columns.", "--header/--no-header")
     ] = None
@@ -95,18 +114,39 @@ class Reading:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
-        return ReadOptions(delimiter, self.decimal, self.encoding, self.header, self.skip, self.key, frames)
+        return ReadOptions(
+            delimiter=delimiter,
+            decimal=self.decimal,
+            encoding=self.encoding,
+            header=self.header,
+            skip=self.skip,
+            key=self.key,
+            frames=frames,
+            transpose=self.transpose,
+        )
 
     def choice(self, keep: Sequence[str | None] = (), model: Any = None) -> "Choice":
-        """The columns to use, leaving out `keep` too; for new rows, those that `model` was fitted on."""
-        from embedkit.io.tables.columns import Choice
+        """The columns to use, leaving out `keep` too. New rows are read as `model`'s own were."""
+        from embedkit.io.tables.table import Choice
 
-        names = getattr(model, "feature_names_in_", None)
+        if self.missing not in (None, "fill", "drop"):
+            raise ValueError(f"--missing takes fill or drop, not {self.missing!r}")
+        if any(re.search(r"\d,\d", text) for text in self.na_values or ()):
+            raise ValueError(
+                "--na-values: write decimals with a point, and repeat the option for several numbers"
+            )
+        if self.arcsinh is not None and not 0 < self.arcsinh < float("inf"):
+            raise ValueError("--arcsinh takes a positive cofactor, such as 150 or 5")
+        names, saved = getattr(model, "feature_names_in_", None), getattr(model, "annotations_", {})
+        gaps = ",".join([*(self.na_values or ()), saved.get("--na-values", "")]).split(",")
         return Choice(
-            self.features or (),
-            [*(self.keep or ()), *(name for name in keep if name is not None)],
-            None if names is None else list(names),
-            getattr(model, "n_features_in_", None),
+            features=self.features or (),
+            keep=[*(self.keep or ()), *(name for name in keep if name is not None)],
+            model_names=None if names is None else list(names),
+            model_width=getattr(model, "n_features_in_", None),
+            missing=self.missing or ("fill" if getattr(model, "missing", None) == "fill" else None),
+            na_values=list(dict.fromkeys(filter(None, map(str.strip, gaps)))),
+            arcsinh=self.arcsinh or float(saved.get("--arcsinh", 0)) or None,
         )
 
 

@@ -140,7 +140,9 @@ def test_an_adopted_map_keeps_its_coordinates(cli, models, source):
 
 def test_a_doubtful_map_is_not_adopted(cli, models):
     theirs = read(models / "fit.csv").rename(columns={"tsne_1": "x", "tsne_2": "y"})
-    theirs.assign(n=range(len(theirs))).to_csv("counted.csv", index=False)
+    theirs.assign(n=np.arange(len(theirs)) % 3).to_csv("counted.csv", index=False)
+    theirs.assign(n=range(len(theirs))).to_csv("numbered.csv", index=False)
+    assert "the coordinates are x, y\n" in cli("fit data.csv --coordinates numbered.csv").err
     assert "(x, y, n)" in cli("fit data.csv --coordinates counted.csv", status=1).err
     theirs.replace({"id": {"007": "700"}}).to_csv("other.csv", index=False)
     assert "no row whose id is 007" in cli("fit data.csv --coordinates other.csv", status=1).err

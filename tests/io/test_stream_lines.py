@@ -14,8 +14,7 @@ from embedkit.io.stream import rows as rows_module
 from embedkit.io.stream.arrivals import arrivals
 from embedkit.io.stream.read import read_stream
 from embedkit.io.tables import text as text_module
-from embedkit.io.tables.columns import Choice
-from embedkit.io.tables.table import ReadOptions
+from embedkit.io.tables.table import Choice, ReadOptions
 from embedkit.io.tables.text import line_batches
 
 NAMED = Choice(model_names=["a", "b", "c"], model_width=3)

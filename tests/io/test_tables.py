@@ -16,11 +16,10 @@ from scipy import sparse
 
 from embedkit.io.tables import table as table_module
 from embedkit.io.tables import text
-from embedkit.io.tables.columns import Choice
 from embedkit.io.tables.numbers import NumberReader
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.results import with_results
-from embedkit.io.tables.table import ReadOptions
+from embedkit.io.tables.table import Choice, ReadOptions
 from embedkit.io.tables.values import as_labels, as_times
 from embedkit.io.tables.write import table_writer
 from embedkit.io.targets import check_targets
@@ -214,7 +213,6 @@ def test_a_model_gets_its_columns_by_name(read):
         ('a,b\n1.5,x\n2.5,"y\n3.5,z\n', "line 3 has an unpaired quote"),
         ("a,b\n1.5,12%\n2.5,15%\n", "line 2, column 'b'"),
         ("a,b\nNA,NA\n1.5,2\n2.5,3\n", "line 2, column 'a'"),
-        ("a,b\ncm,kg\n1.5,2\n2.5,3\n", "line 2.*units"),
         ("1.5,oops,3\n2.5,1,2\n3.5,2,1\n", "line 1.*--no-header"),
         ("a;b\n1.234;5\n2.345;1\n", "line 2, column 'a'.*--decimal"),
         ('a,b\n"1,234",5\n"2,345",1\n', "line 2, column 'a'.*--decimal"),

@@ -1,12 +1,31 @@
 """What a stream's formats share: one line out for each line in, good or bad."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import chain
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 
-from embedkit.io.tables.text import MAX_LINE, Line
+from embedkit.io.tables.checks import prepared
+from embedkit.io.tables.columns import match_names
+from embedkit.io.tables.formats.json_lines import Record, cell_text, flattened
+from embedkit.io.tables.results import displaced, python_values, result_column, with_results
+from embedkit.io.tables.table import Choice
+from embedkit.io.tables.text import MAX_LINE
+from embedkit.io.tables.values import joined_columns
+from embedkit.io.tables.write import delimited
+
+
+@dataclass
+class Codec:
+    """What the first lines of a stream have shown."""
+
+    choice: Choice
+    features: list[str]  # their columns or keys
+    start: int = 0  # the number of the first line that may be a row
+    has_written: bool = False
 
 
 @dataclass
@@ -14,29 +33,59 @@ class Rows:
     """A batch of lines. A bad line keeps its row, with NaN for features and the reason in `errors`."""
 
     features: np.ndarray
-    carried: Any
+    carried: pa.Table | list[Record]  # of CSV, or of JSON
     lines: list[int]
     errors: dict[int, str]  # by row of this batch
-    codec: "Codec"
+    codec: Codec
 
-    def head(self, count: int) -> "Rows":
-        errors = {row: reason for row, reason in self.errors.items() if row < count}
-        return Rows(self.features[:count], self.carried[:count], self.lines[:count], errors, self.codec)
+    def reject(self, row: int, reason: str) -> None:
+        self.features[row] = np.nan
+        self.errors.setdefault(row, reason)
 
-    def encode(self, results: Mapping[str, Any]) -> bytes:
-        """The output lines: carried columns, results, and the error of each bad line."""
+    def check(self, complaint: Callable[[int, int], str]) -> "Rows":
+        """Rejects rows with a value that is no number, or a gap that is not to be filled."""
+        self.features = np.require(prepared(self.features, self.codec.choice), requirements="W")
+        self.features[list(self.errors)] = np.nan
+        bad = ~np.isfinite(self.features)
+        if self.codec.choice.missing == "fill":
+            bad &= np.isinf(self.features) | np.isnan(self.features).all(axis=1, keepdims=True)
+        for row in np.flatnonzero(bad.any(axis=1)).tolist():
+            self.reject(row, self.errors.get(row) or complaint(row, int(bad[row].argmax())))
+        return self
+
+    def column(self, request: str) -> pa.ChunkedArray:
+        """A carried column as text, or several such as `Date,Time` joined. A key that JSON lacks is empty."""
+        if not isinstance(self.carried, list):
+            return joined_columns(self.carried, request)
+        records, parts = list(map(flattened, self.carried)), request.split(",")
+        keys = match_names(parts, list({*chain.from_iterable(records)}))
+        cells = [
+            pa.array([cell_text(record.get(key or "")) for record in records], pa.string()) for key in keys
+        ]
+        return joined_columns(pa.table(cells, parts), request)
+
+    def records(self, results: Mapping[str, object]) -> list[Record]:
+        """For each line its carried cells, its results and its error. The records of JSON are reused."""
+        records = self.carried if isinstance(self.carried, list) else self.carried.to_pylist()
+        seen = set().union(*records)
+        for name, values in self._with_errors(results).items():
+            for record in (record for record in records if name in record) if name in seen else ():
+                record[displaced(name, record)] = record[name]
+            for record, value in zip(records, python_values(result_column(values)), strict=True):
+                record[name] = value
+        return records
+
+    def encode(self, results: Mapping[str, object]) -> bytes:
+        """The output lines, in the format of the input."""
+        if isinstance(self.carried, list):
+            return msgspec.json.Encoder().encode_lines(self.records(results))
+        header, self.codec.has_written = not self.codec.has_written, True
+        return delimited(with_results(self.carried, self._with_errors(results)), ",", header)
+
+    def _with_errors(self, results: Mapping[str, object]) -> dict[str, object]:
         errors = np.full(len(self.lines), None)
-        for row, reason in self.errors.items():
-            errors[row] = f"line {self.lines[row]}: {reason}"
-        return self.codec.encode(self.carried, {**results, "error": errors})
-
-
-class Codec(Protocol):
-    features: list[str]
-
-    def parse(self, lines: list[Line]) -> Iterator[Rows]: ...
-
-    def encode(self, carried: Any, results: Mapping[str, Any]) -> bytes: ...
+        errors[list(self.errors)] = [f"line {self.lines[row]}: {why}" for row, why in self.errors.items()]
+        return {**results, "error": errors}
 
 
 def unreadable(text: str) -> str | None:

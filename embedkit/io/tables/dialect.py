@@ -1,14 +1,15 @@
-"""How a line of delimited text splits into cells."""
+"""How lines of delimited text split into cells."""
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from embedkit.io.tables.numbers import count_matches
+from embedkit.io.tables.numbers import matches
 
 _QUOTED = re.compile(r'"[^"]*"')
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
@@ -17,7 +18,7 @@ _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    padded: bool  # a space follows each delimiter
+    padded: bool = False  # a space follows each delimiter
 
     @classmethod
     def of(cls, lines: list[str], delimiter: str | None) -> "Dialect":
@@ -30,51 +31,57 @@ class Dialect:
         widest = max(lines, key=lambda line: line.count(mark))
         return cls(mark, mark == " " or 0 < widest.count(mark + " ") == widest.strip().count(mark))
 
-    def split(self, line: str) -> list[str]:
-        if self.delimiter == " ":
-            line = line.replace("\t", " ").strip(" ")
-        try:
-            return next(
-                csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
-            )
-        except csv.Error as error:
-            raise ValueError(f"has an unpaired quote or an overlong cell ({error})") from None
-
     def is_blank(self, line: str) -> bool:
         return not line.strip(self.delimiter + ' \t"\x1a')
 
-    def split_quickly(self, lines: list[str], names: list[str]) -> pa.Table | None:
-        """Columns of text, if each line is one complete row that Arrow reads as `split` does; else None."""
-        text = "\n".join([line.strip(" \t") for line in lines] if self.delimiter == " " else lines)
+    def split(self, line: str) -> list[str]:
+        """A line's cells. Between tabs or spaces, where quoting is rare, a quote without a pair is text."""
+        line = line.replace("\t", " ").strip(" ") if self.delimiter == " " else line
+        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 1 + self.delimiter.isspace()]:
+            with suppress(csv.Error):
+                style = {"delimiter": self.delimiter, "skipinitialspace": self.padded, "quoting": quoting}
+                return next(csv.reader([line], strict=True, **style))  # type: ignore[arg-type]
+        raise ValueError(f"has an unpaired quote, or a cell of over {csv.field_size_limit():,} characters")
+
+    def split_all(self, lines: list[str], names: list[str], fewest: int) -> tuple[pa.Table, dict[int, str]]:
+        """Columns of text, and what is wrong with each line that has under `fewest` cells or too many."""
+        with suppress(pa.ArrowInvalid):
+            if lines and (table := self._split_quickly(lines, len(names))) is not None:
+                return table.rename_columns(names), {}
+        width, rows, errors = len(names), [], {}
+        for row, line in enumerate(lines):
+            try:
+                if len(cells := self.split(line)) < fewest or "".join(cells[width:]).strip():
+                    plural = "s" * (len(cells) != 1)
+                    raise ValueError(f"has {len(cells)} cell{plural} where the table has {width} columns")
+            except ValueError as error:
+                errors[row], cells = str(error), []
+            rows.append(cells[:width] + [""] * (width - len(cells)))
+        columns = zip(*rows, strict=True) if rows else [[]] * width
+        return pa.table([pa.array(column, pa.string()) for column in columns], names), errors
+
+    def _split_quickly(self, lines: list[str], width: int) -> pa.Table | None:
+        """Arrow's reading, if each line is one complete row on which it agrees with `split`."""
         mark = f"\\x{ord(self.delimiter):02x}"
-        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-        if not lines or (
-            '"' in text
-            and (self.padded or count_matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*$") < len(lines))
-        ):
+        text, cell = "\n".join(lines), f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+        if '"' in text and (self.padded or not matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*$").all()):
             return None
         if self.delimiter == " ":
-            text = re.sub("  +", " ", text.replace("\t", " "))
+            text = re.sub("  +", " ", "\n".join([line.replace("\t", " ").strip(" ") for line in lines]))
         elif self.padded:
             text = text.replace(self.delimiter + " ", self.delimiter)
-        width = len(names)
         trailing = '"' not in lines[0] and lines[0].count(self.delimiter) == width and self.delimiter != " "
-        keys = [str(j) for j in range(width + trailing)]
-        data = text.encode()
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return None
-        if len(table) != len(lines) or (trailing and pc.max(pc.binary_length(table[width])).as_py()):
-            return None
-        return table.select(range(width)).rename_columns(names)
+        keys, data = [str(j) for j in range(width + trailing)], text.encode()
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
+        )
+        is_whole = len(table) == len(lines) and not (trailing and pc.max(table[width]).as_py())
+        return table.select(range(width)) if is_whole else None
 
 
 def _score(cells: list[str]) -> tuple[int, int]:
-    """The digits in cells that are whole numbers or decimals; for a line of names, how many cells."""
+    """The digits in cells that are numbers and, for a line of names, how many cells there are."""
     return sum(map(str.isdigit, "".join(filter(_NUMBER.fullmatch, cells)))), len(cells)

@@ -3,18 +3,19 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-import numpy as np
-import pyarrow as pa
-
 from embedkit.io.tables.numbers import is_missing, is_quantity
-from embedkit.io.tables.table import MAX_COLUMNS, abridged, make_cells
+from embedkit.io.tables.table import abridged
+from embedkit.io.tables.text import Source
 
 Row = tuple[int, list[str]]  # position in the file, cells
 HEAD_ROWS = 200
+MAX_COLUMNS = 200_000
+_UNIT = re.compile(
+    r".*[%°/(\[^²³].*|[kMGcmµun]?([smgVAWJNKLlCF]|Pa|Hz|bar|mol|Wh)|rpm|pp[mb]|psi|deg.*|min|h|dB"
+)
 _WHOLE = re.compile(r"-?\d{1,18}")
 
 
@@ -24,48 +25,16 @@ class TableLayout:
     named: bool
     start: int  # the position of the first row that may hold data
     required: int  # a row may omit trailing text cells, but none up to its last number
-    notes: tuple[str, ...] = ()
-
-    def misfit(self, cells: list[str]) -> str | None:
-        """What is wrong with a row's length, if anything."""
-        width = len(self.names)
-        if len(cells) == width or (len(cells) >= self.required and filled_length(cells) <= width):
-            return None
-        return f"has {len(cells)} cell{'s' * (len(cells) != 1)} where the table has {width} columns"
-
-    def columns(self, rows: list[list[str]]) -> pa.Table:
-        """Rows that fit, as columns of text."""
-        width = len(self.names)
-        cells = [
-            cell for row in rows for cell in (row if len(row) == width else (row + [""] * width)[:width])
-        ]
-        by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
-        n = len(rows)
-        return make_cells({name: by_column.slice(j * n, n) for j, name in enumerate(self.names)}, n)
-
-    def gather(self, rows: Iterable[Row], unit: str) -> tuple[pa.Table, np.ndarray]:
-        """Rows as columns and positions. A comment is skipped; any other misfit is an error."""
-        kept, positions = [], []
-        for position, cells in rows:
-            if not (misfit := self.misfit(cells)):
-                kept.append(cells)
-                positions.append(position)
-            elif not (cells[0] + " ").startswith("# "):
-                raise ValueError(f"{unit} {position} {misfit}")
-        return self.columns(kept), np.array(positions, dtype=np.int64)
 
 
-def filled_length(cells: list[str]) -> int:
-    """A row's length without its trailing empty cells."""
-    length = len(cells)
-    while length and not cells[length - 1].strip():
-        length -= 1
-    return length
+def trimmed(cells: list[str]) -> list[str]:
+    """A row without its trailing empty cells."""
+    return cells[: max((j + 1 for j, cell in enumerate(cells) if cell.strip()), default=0)]
 
 
-def column_names(header: list[str], width: int) -> list[str]:
+def column_names(header: list[str], width: int = 0) -> list[str]:
     """Distinct, tidy names. Only the first column, where pandas and R put the index, stays unnamed."""
-    if width > MAX_COLUMNS:
+    if (width := max(width, len(header))) > MAX_COLUMNS:
         raise ValueError(f"the table has {width:,} columns; the limit is {MAX_COLUMNS:,}")
     names = [unicodedata.normalize("NFC", name).strip() for name in header + [""] * (width - len(header))]
     levels = next((j for j, name in enumerate(names) if name), 0)
@@ -76,11 +45,10 @@ def column_names(header: list[str], width: int) -> list[str]:
     return names
 
 
-def find_layout(rows: list[Row], header: bool | None, unit: str) -> TableLayout:
-    """Reads the layout off the first non-blank rows; `header` None means that they must show it."""
-    if not rows:
+def find_layout(rows: list[Row], source: Source, unit: str) -> TableLayout:
+    """Reads the layout off the first non-blank rows."""
+    if not (rows := [(position, filled) for position, cells in rows if (filled := trimmed(cells))]):
         raise ValueError("the file is empty")
-    rows = [(position, cells[: filled_length(cells)]) for position, cells in rows]
     body = [cells for _, cells in rows[len(rows) // 2 :]][:25]  # below any title
     width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
     numeric = [j for j in range(width) if _holds_numbers([cells[j] for cells in body if j < len(cells)])]
@@ -89,8 +57,13 @@ def find_layout(rows: list[Row], header: bool | None, unit: str) -> TableLayout:
         inside = [cells[j] for j in numeric if j < len(cells)]
         return 2 * sum(map(is_quantity, inside)) > len(numeric)
 
+    # Campbell's loggers describe themselves in the first row, and word2vec gives the shape there.
+    if len(rows) > 1 and re.fullmatch(
+        rf"TOA5 .*|\d+ {width - 1}" if width > 2 else "TOA5 .*", " ".join(rows[0][1])
+    ):
+        rows = rows[1:]
     above = list(takewhile(lambda row: not is_data(row[1]), rows)) if numeric else rows[:1]
-    # A title is narrower than the table. Whatever follows the first full row is data, good or bad.
+    # A title is narrower than the table.
     index = next((i for i, (_, cells) in enumerate(above) if len(uncommented(cells)) >= width), None)
     if index is None:
         index = len(above)
@@ -100,7 +73,7 @@ def find_layout(rows: list[Row], header: bool | None, unit: str) -> TableLayout:
     for position, cells in rows[:index]:
         if is_quantity(cells[0]):
             raise ValueError(f"{unit} {position} is shorter than the rest; if it is a title, pass --skip")
-    position, first = rows[index]
+    (position, first), header = rows[index], source.options.header
     if header is None:
         header = _is_header(first, [cells for _, cells in rows[index + 1 :][:25]], numeric, width)
     if header is None:
@@ -116,9 +89,26 @@ def find_layout(rows: list[Row], header: bool | None, unit: str) -> TableLayout:
             f"{unit} {position} has {len(names)} names but the rows have {width} cells: name every column "
             "or, if it is a title, pass --skip; for decimal commas pass --delimiter"
         )
-    notes = (f"skipped the title above {unit} {position}",) if index else ()
-    names = column_names(names, max(width, len(names)))
-    return TableLayout(names, header, position + header, max(numeric, default=0) + 1, notes)
+    if width == len(names) == 1 and "," in names[0] and source.options.decimal is None:
+        # A spreadsheet that did not split a CSV file on opening it saves each line as one quoted cell.
+        raise ValueError(
+            f"the only column is {names[0][:40]!r}: remove any quotes around whole lines or, "
+            "if it is one column, pass --decimal"
+        )
+    source.notes += [f"skipped the title above {unit} {position}"] if index else []
+    for below, cells in above[index + 1 :][:3] if header else ():
+        if not _are_units([cells[j].strip() for j in numeric if j < len(cells)]):
+            break
+        position = below
+        source.notes.append(f"skipped the units in {unit} {below} ({abridged(list(filter(None, cells)), 5)})")
+    return TableLayout(column_names(names, width), header, position + header, max(numeric, default=0) + 1)
+
+
+def _are_units(cells: list[str]) -> bool:
+    """Whether the cells above columns of numbers are units, not further names or a row with gaps."""
+    words = [cell for cell in cells if cell != "1" and not is_missing(cell)]
+    looks_so = len(set(cells)) < len(cells) or any(map(_UNIT.fullmatch, words))
+    return bool(words) and looks_so and not any(map(is_quantity, words))
 
 
 def _holds_numbers(cells: list[str]) -> bool:
@@ -128,9 +118,9 @@ def _holds_numbers(cells: list[str]) -> bool:
 
 def uncommented(cells: list[str]) -> list[str]:
     """NumPy writes "# " before its header."""
-    if cells[0] == "#" and len(cells) > 1:
+    if len(cells) > 1 and cells[0] == "#":
         return cells[1:]
-    return [cells[0].removeprefix("# "), *cells[1:]]
+    return [cell.removeprefix("# ") for cell in cells[:1]] + cells[1:]
 
 
 def _is_short_header(cells: list[str], width: int) -> bool:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from embedkit.io.tables.columns import COORDINATE, Choice, select
+from embedkit.io.tables.columns import COORDINATE, select
 from embedkit.io.tables.read import TableReader
-from embedkit.io.tables.table import ReadOptions, Table, abridged
+from embedkit.io.tables.table import Choice, ReadOptions, Table, abridged
 from embedkit.io.tables.values import as_keys
 
 
 def has_keys(path: Path) -> bool:
     """Whether a map in this file is an entry of its own, not a set of columns."""
-    return path.suffix.lower() in (".npz", ".h5ad")
+    return path.suffix.lower() in (".npz", ".mat", ".h5ad", ".zarr")
 
 
 def read_map(
@@ -22,7 +22,7 @@ def read_map(
     """A file's coordinates: the given columns or key, else tsne_1, tsne_2, ..., else all its numbers."""
     if has_keys(path):
         options = replace(
-            options, key=columns or options.key or ("X_tsne" if path.suffix == ".h5ad" else None)
+            options, key=columns or options.key or ("X_tsne" if path.suffix in (".h5ad", ".zarr") else None)
         )
     elif columns:
         choice = replace(choice, features=[columns])
@@ -53,17 +53,17 @@ def carried_map(table: Table, reader: TableReader, columns: str) -> np.ndarray:
     return values
 
 
-def match_rows(found: Table, data: Table) -> np.ndarray:
+def match_rows(found: Table, data: Table, dropped: list[int]) -> np.ndarray:
     """The map's row for each row of the data: by a column of ids that both have, or else in order."""
     shared = [name for name in data.carried.column_names if name in found.carried.column_names]
     for name in sorted(shared, key=lambda name: name == ""):  # an unnamed index may only count rows
         wanted = as_keys(data.carried[name])
         rows = {key: row for row, key in enumerate(as_keys(found.carried[name]))}
-        if not len(rows) == len(set(wanted)) == len(wanted):
+        if len(rows) < len(found) or len(set(wanted)) < len(wanted):
             continue
         unmatched = [key for key in wanted if key not in rows]
         if not unmatched:
             return np.array([rows[key] for key in wanted])
         if name and 2 * len(unmatched) < len(wanted):
             raise ValueError(f"the existing map has no row whose {name} is {abridged(unmatched)}")
-    return np.arange(len(data))
+    return np.delete(np.arange(len(found)), dropped if len(found) > len(data) else [])

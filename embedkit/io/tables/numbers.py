@@ -28,79 +28,72 @@ _UNSAFE = (
     r"|-?\d+[.,]\d+ ?[^\d\s.,]{1,5}|-?\d+[.,]\d+[dD][-+]\d+|\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?)$"
 )
 _SEVERAL = r"^-?\d[\d.eE+]*(?:[ \t;|]+-?\d[\d.eE+-]*)+$"
-_QUANTITY = "|".join([*_NUMBER.values(), _UNSAFE, _SEVERAL])
-_MISSING = r"(?i)^(?:|-+|\?|\.|n/?a|<na>|nan|null|none|missing|[-+]?inf(?:inity)?|#[a-z/0]+[!?]?)$"
-_quantity, _missing = re.compile(_QUANTITY), re.compile(_MISSING)
+_QUANTITY = re.compile("|".join([*_NUMBER.values(), _UNSAFE, _SEVERAL]))
+_GAP = re.compile(r"(?i)^(?:|[-–—]+|\?|\.|n/?a|<na>|-?nan|null|none|missing|#[a-z/0]+[!?]?)$")
+_INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
 
 
 def is_quantity(cell: str) -> bool:
-    return _quantity.match(cell.strip()) is not None
+    return _QUANTITY.match(cell.strip()) is not None
 
 
 def is_missing(cell: str) -> bool:
-    return _missing.match(cell.strip()) is not None
+    return _GAP.match(cell.strip()) is not None
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+    return column.type in (pa.string(), pa.large_string())
 
 
-def count_matches(cells: pa.ChunkedArray, pattern: str) -> int:
-    return int(pc.sum(pc.match_substring_regex(cells, pattern)).as_py() or 0)
+def matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
-def is_numeric(column: pa.ChunkedArray) -> bool:
-    """Whether a column is meant to hold numbers, even if some of its cells do not."""
-    if not is_text(column):
-        kind = column.type
-        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-    with suppress(pa.ArrowInvalid):
-        column.slice(0, 8).cast(pa.float64())  # a failing cast is slow in proportion to its length
-        return bool(np.isfinite(_cast(column)).any())
-    cells = pc.utf8_trim_whitespace(column.drop_null())
-    quantities = count_matches(cells, _QUANTITY)
-    return quantities > 0 and 2 * quantities >= len(cells) - count_matches(cells, _MISSING)
-
-
-def are_plain_numbers(columns: Sequence[pa.ChunkedArray]) -> bool:
-    """Whether columns of text hold only bare, finite numbers without leading zeros, judged all at once."""
-    if any(column.type != pa.string() for column in columns):
-        return False
-    try:
-        _cast(_end_to_end([column.slice(0, 1) for column in columns]))
-        cells = _end_to_end(columns)
-        return bool(np.isfinite(_cast(cells)).all()) and not count_matches(cells, r"^0\d")
-    except pa.ArrowInvalid:
-        return False
-
-
-def _end_to_end(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+def end_to_end(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """The cells of the columns of text as one column. Work on it is quick however wide the table is."""
+    texts = [c if c.type == pa.string() else c.cast(pa.string()) for c in columns if is_text(c)]
+    return pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
 
 
 def _cast(cells: pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
+    return np.asarray(cells.cast(pa.float64(), safe=False))
 
 
 class NumberReader:
     """Reads the numbers of one file. Its decimal mark is settled by the first cells that show it."""
 
-    def __init__(self, decimal: str | None = None, delimiter: str | None = None):
+    def __init__(self, decimal: str | None = None, delimiter: str | None = None, gaps: Sequence[str] = ()):
         self.decimal = decimal
         # Files with semicolons mostly come from places where 1.234 can mean a thousand and more.
         self._point_is_safe = delimiter != ";"
+        self.gap = "|".join([_GAP.pattern, *(f"^{re.escape(text)}$" for text in gaps)])
+
+    def is_numeric(self, column: pa.ChunkedArray) -> bool:
+        """Whether a column is meant to hold numbers, even if some of its cells do not."""
+        if not is_text(column):
+            kind = column.type
+            return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+        cells = pc.utf8_trim_whitespace(column.drop_null())
+        quantities = matches(cells, f"{_QUANTITY.pattern}|{_INFINITY}")[~matches(cells, self.gap)]
+        return bool(quantities.any() and quantities.mean() >= 0.5)
 
     def read(self, columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
-        """The (n, d) values of d columns, with NaN for each cell that is not plainly a number."""
+        """The (n, d) values of d columns: NaN for a gap, infinity for any other cell that is no number."""
+        cells = end_to_end(columns)
         if self.decimal is None:
-            self._settle(_end_to_end([column.cast(pa.string()) for column in columns if is_text(column)]))
-        if all(column.type == pa.string() for column in columns):
+            self._settle(cells.combine_chunks())
+        if all(map(is_text, columns)):
             with suppress(pa.ArrowInvalid):
-                return self._read_plain(_end_to_end(columns)).reshape(len(columns), -1).T
+                return self._read_plain(cells).reshape(len(columns), -1).T
         return np.stack([self._read_column(column) for column in columns]).T
 
+    def read_cell(self, text: str) -> float:
+        with suppress(ValueError):
+            return float(text)
+        return np.nan if re.match(self.gap, text.strip()) else np.inf
+
     def complaint(self, cell: object) -> str:
-        """Why `read` gave no finite number for this cell."""
+        """Why a cell gave no finite number."""
         text = "" if cell is None else str(cell).strip()
         if not text:
             return "the cell is empty"
@@ -109,26 +102,25 @@ class NumberReader:
                 return f"{text!r} has a decimal or a thousands mark: pass --decimal . or --decimal ,"
             if not re.match(_NUMBER[mark := self.decimal or "."], text):
                 return f"{text[:40]!r} is not a number where the decimal mark is {mark!r}"
+            return f"{text[:40]!r} is too large, or one of --na-values"
         if re.match(_SEVERAL, text):
             return f"{text[:40]!r} holds several numbers: pass --delimiter"
         return f"{text[:40]!r} is not a {'finite ' if 'inf' in text.lower() else ''}number"
 
-    def _settle(self, cells: pa.ChunkedArray) -> None:
-        cells = cells.combine_chunks()
-        text = cells.buffers()[2].to_pybytes() if cells.buffers()[2] else b""
-        if b"." not in text and b"," not in text:  # a table of counts never settles, so this must be quick
+    def _settle(self, cells: pa.Array) -> None:
+        text = bytes(cells.buffers()[2] or b"")
+        if b"," not in text and (self._point_is_safe or b"." not in text):  # the usual case must be quick
+            self.decimal = "." if re.search(rb"\.\d", text) else None
             return
-        cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+        cells = cells.filter(matches(cells, "[.,]"))
         cells = pc.utf8_trim_whitespace(cells[:: len(cells) // _SAMPLE_CELLS + 1])
-        fits = {mark: cells.filter(pc.match_substring_regex(cells, _NUMBER[mark])) for mark in _NUMBER}
+        fits = {mark: cells.filter(matches(cells, _NUMBER[mark])) for mark in _NUMBER}
         mark = max(fits, key=lambda mark: len(fits[mark]))
         lead = len(fits[mark]) - len(fits[_OTHER_MARK[mark]])  # cells that fit both marks cancel out
         # A few mistyped cells must not turn every 1.234 into a thousand and more.
-        at_stake = count_matches(fits[mark], rf"^[^{mark}]*[{_OTHER_MARK[mark]}][^{mark}]*$")
+        at_stake = matches(fits[mark], rf"^[^{mark}]*[{_OTHER_MARK[mark]}][^{mark}]*$").sum()
         if lead > (1 + at_stake // 100 if at_stake else 0):
             self.decimal = mark
-        elif self._point_is_safe and len(fits["."]) and not count_matches(cells, ","):
-            self.decimal = "."  # as these cells are about to be read
 
     def _read_plain(self, cells: pa.ChunkedArray) -> np.ndarray:
         """Raises ArrowInvalid unless every cell is a bare number."""
@@ -138,20 +130,14 @@ class NumberReader:
         return _cast(pc.replace_substring(cells, ",", ".") if self.decimal else cells)
 
     def _read_column(self, column: pa.ChunkedArray) -> np.ndarray:
-        if not is_text(column):
-            try:
-                return _cast(column)
-            except pa.ArrowNotImplementedError:
-                return np.full(len(column), np.nan)
-        cells = pc.utf8_trim_whitespace(column)
-        with suppress(pa.ArrowInvalid):
-            return self._read_plain(cells)
-        decimal = self.decimal or "."
-        valid = pc.match_substring_regex(cells, _NUMBER[decimal])
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return self._read_plain(pc.utf8_trim_whitespace(column)) if is_text(column) else _cast(column)
+        cells = pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+        decimal, is_gap = self.decimal or ".", matches(cells, self.gap)
+        valid = matches(cells, _NUMBER[decimal]) & ~matches(cells, "^[-+−].*[$€£¥] ?-")
         if self.decimal is None:
-            unsure = pc.match_substring_regex(cells, "," if self._point_is_safe else "[.,]")
-            valid = pc.and_not(valid, unsure)
-        cells = pc.if_else(valid, cells, "nan")
+            valid &= ~matches(cells, "," if self._point_is_safe else "[.,]")
+        cells = pc.if_else(valid, cells, "inf")
         cells = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[decimal]}{_SPACES}{_CURRENCY}]", "")
         cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
-        return _cast(pc.replace_substring_regex(cells, "^[-+]-.*", "nan"))
+        return np.where(is_gap, np.nan, _cast(cells))

@@ -30,6 +30,20 @@ def result_column(values: Any) -> pa.Array:
     return pa.array(values, pa.string() if is_text else None, from_pandas=True)
 
 
-def short_floats(column: Any) -> Any:
-    """A float32 column as the float64 numbers that its shortest digits spell."""
-    return column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A column's cells, with a float32 as the number that its shortest digits spell."""
+    kind = column.type
+    if kind == pa.float32():
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif getattr(kind, "unit", None) == "ns":  # Python's own times stop at microseconds
+        try:
+            column = column.cast(
+                pa.timestamp("us", kind.tz)
+                if pa.types.is_timestamp(kind)
+                else pa.time64("us")
+                if pa.types.is_time(kind)
+                else pa.duration("us")
+            )
+        except pa.ArrowInvalid:
+            column = column.cast(pa.string())
+    return list(column.to_pylist())

@@ -1,7 +1,7 @@
 """What the readers take and give."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,22 @@ if TYPE_CHECKING:
 
 # Files are read in blocks of about this many bytes, which bounds the memory of a chunked read.
 BLOCK_BYTES = 8 << 20
-MAX_COLUMNS = 200_000
+MAX_MATRIX_COLUMNS = 5_000_000
+UNNAMED = "(unnamed)"  # what messages and options call the index column of pandas and R
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user, or a fitted model, says about the columns and their values."""
+
+    features: Sequence[str] = ()  # names or patterns; by default, the columns of measurements
+    keep: Sequence[str] = ()  # names or patterns that are never features
+    model_names: Sequence[str] | None = None
+    model_width: int | None = None
+    coordinates: bool = False  # the table is a map: take tsne_1, tsne_2, ... if it has them
+    missing: str | None = None  # "fill" hands gaps over as NaN, "drop" leaves their rows out
+    na_values: Sequence[str] = ()  # further texts or numbers that stand for a gap
+    arcsinh: float | None = None  # the features are arcsinh(value / this cofactor)
 
 
 @dataclass(frozen=True)
@@ -24,8 +39,9 @@ class ReadOptions:
     encoding: str | None = None
     header: bool | None = None
     skip: int = 0
-    key: str | None = None  # a workbook's sheet, an archive's array, an AnnData layer or obsm entry
+    key: str | None = None  # a sheet, an array, a column of vectors, an AnnData layer or obsm entry
     frames: bool = False  # a 3-D array is (frames, units, features), not one image a row
+    transpose: bool = False  # the file has a row for each feature
 
 
 @dataclass
@@ -33,14 +49,16 @@ class Block:
     """Consecutive rows as a file holds them, before their columns have roles."""
 
     cells: pa.Table
-    positions: np.ndarray  # where each row is in the file, counted from 1
+    positions: Sequence[int]  # where each row is in the file, counted from 1
     unit: str = "row"  # what `positions` count
-    named: bool = True  # whether the column names are the file's own
-    matrix: Any = None  # array files hold their features apart from the other columns
-    matrix_names: list[str] | None = None
-    index: list[str] = field(default_factory=list)  # columns that the file marks as row labels
+    named: bool = True  # whether the features' names are the file's own
+    matrix: "Matrix | None" = None  # array files hold their features apart from the other columns
+    matrix_names: Sequence[str] = ()
+    labels: Sequence[str] = ()  # columns that the file itself marks as no measurements
     delimiter: str | None = None
-    notes: list[str] = field(default_factory=list)  # how the file was read, where that is worth saying
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.positions[row]}"
 
 
 @dataclass
@@ -56,20 +74,16 @@ class Table:
 
     def named_features(self) -> Any:
         """The features with a `columns` attribute, from which estimators learn names as from a data frame."""
-        if self.feature_names is None:
-            return self.features
-        named: Any = (
-            self.features.view(_NamedArray) if isinstance(self.features, np.ndarray) else self.features
-        )
+        named = self.features.view(_NamedArray) if isinstance(self.features, np.ndarray) else self.features
         named.columns = self.feature_names
-        return named
+        return named if self.feature_names else self.features
 
 
 class _NamedArray(np.ndarray):
-    columns: list[str]
+    columns: list[str] | None
 
 
-def make_cells(columns: dict[str, Any], n_rows: int) -> pa.Table:
+def make_cells(columns: Mapping[str, Any], n_rows: int) -> pa.Table:
     """An Arrow table that knows its length even without columns."""
     return pa.table(columns) if columns else pa.table({"": pa.nulls(n_rows)}).select([])
 
@@ -78,27 +92,28 @@ def block_rows(width: int) -> int:
     return max(BLOCK_BYTES // (8 * max(width, 8)), 256)
 
 
-def matrix_blocks(
-    rows: Callable[[int, int], "Matrix"], shape: tuple[int, int], cells: pa.Table
-) -> Iterator[Block]:
-    n_rows, step = shape[0], block_rows(shape[1])
+def matrix_blocks(matrix: Any, carried: Mapping[str, Any], names: Sequence[str] = ()) -> Iterator[Block]:
+    """The blocks of any matrix that gives slices of rows, with the columns that go beside it."""
+    n_rows, width = matrix.shape
+    if width > MAX_MATRIX_COLUMNS:
+        raise ValueError(f"the matrix has {width:,} columns; the limit is {MAX_MATRIX_COLUMNS:,}")
+    cells, known = make_cells(carried, n_rows), names or [f"column_{j + 1}" for j in range(width)]
+    step = block_rows(getattr(matrix, "nnz", n_rows * width) // max(n_rows, 1))
     for start in range(0, max(n_rows, 1), step):
         stop = min(start + step, n_rows)
-        part = cells.slice(start, stop - start) if cells.num_columns else make_cells({}, stop - start)
-        yield Block(part, np.arange(start + 1, stop + 1), matrix=rows(start, stop))
+        part, positions = cells.slice(start, stop - start), range(start + 1, stop + 1)
+        yield Block(part, positions, named=bool(names), matrix=matrix[start:stop], matrix_names=known)
 
 
 def choose_entry(key: str | None, names: list[str], kind: str) -> str:
     """The entry of a file that `--key` names, or its only one."""
     if key in names or (key is None and len(names) == 1):
         return key or names[0]
-    raise ValueError(
-        f"choose a {kind} with --key: {abridged(names, 20)}" if names else f"the file holds no {kind}"
-    )
+    raise ValueError(f"choose a {kind} with --key: {abridged(names, 20)}" if names else f"it holds no {kind}")
 
 
-def abridged(names: list[str], limit: int = 8) -> str:
-    """Names for a message: all of a few, the ends of many."""
-    shown = [repr(name) if not name.isprintable() else name or "(unnamed)" for name in names]
-    shown = [name if len(name) <= 40 else name[:37] + "..." for name in shown]
-    return ", ".join(shown if len(shown) <= limit else [*shown[: limit - 2], "...", shown[-1]])
+def abridged(names: Sequence[str], limit: int = 8) -> str:
+    """Names for a message: all of a few, the ends of many. A long one becomes a pattern that options take."""
+    shown = names if len(names) <= limit else [*names[: limit - 2], "...", names[-1]]
+    shown = [repr(name) if not name.isprintable() else name or UNNAMED for name in shown]
+    return ", ".join(name if len(name) <= 60 else name[:57] + "*" for name in shown)

@@ -1,37 +1,30 @@
 """Bytes as lines of text, for files and streams alike."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import charset_normalizer
-import pyarrow as pa
+from xopen import xopen
 
-from embedkit.io.tables.table import BLOCK_BYTES, ReadOptions
+from embedkit.io.tables.table import BLOCK_BYTES, Choice, ReadOptions
 
 Line = tuple[int, str]  # its number, counted from 1, and its text without the line end
 MAX_LINE = 16 << 20
-COMPRESSIONS: dict[str, Callable[[Path, str], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda path, mode: (pa.input_stream if mode == "rb" else pa.output_stream)(path, "zstd"),
-}
+UNREAD = "this format is not read: save the table as CSV, Parquet or another that --help lists"
 _PIECE_BYTES = 4 << 20
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """A file's content, decompressed if its name says so."""
+    """A file's content, decompressed."""
     if path.suffix.lower() != ".zip":
-        return COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb")
+        return xopen(path, "rb", threads=0)
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         if len(members) != 1:
@@ -49,12 +42,13 @@ def detect_encoding(start: bytes) -> str:
     return found.encoding if found else "utf_8"
 
 
-def line_batches(
-    pieces: Iterable[bytes], encoding: str | None, errors: str = "replace"
-) -> Iterator[list[str]]:
-    """The lines that each piece completes. An endless line is cut at MAX_LINE, or refused if errors are."""
+def line_batches(pieces: Iterable[bytes], encoding: str | None, strict: bool = False) -> Iterator[list[str]]:
+    """The lines that each piece completes.
+
+    Unless `strict`, bytes that cannot be decoded become U+FFFD, and an endless line is cut at MAX_LINE.
+    """
     pieces = iter(pieces)
-    start = next(pieces, b"")
+    start, errors = next(pieces, b""), "strict" if strict else "replace"
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     unfinished, after_return = "", False
     for text in codecs.iterdecode(chain([start], pieces), encoding or detect_encoding(start), errors):
@@ -62,35 +56,54 @@ def line_batches(
         text, after_return = text.removeprefix("\n" if after_return else ""), text.endswith("\r")
         *lines, unfinished = (unfinished[:MAX_LINE] + line_ends.decode(text, final=True)).split("\n")
         yield [line.removeprefix("\ufeff") for line in lines]
-        if errors == "strict" and len(unfinished) >= MAX_LINE:
+        if strict and len(unfinished) >= MAX_LINE:
             raise ValueError(f"a line is longer than the limit of {MAX_LINE:,} characters")
     yield [unfinished.removeprefix("\ufeff")]
 
 
-def read_lines(path: Path, options: ReadOptions, notes: list[str]) -> Iterator[Line]:
-    """The lines of a text file after those to skip. `notes` is told of an encoding that may be wrong."""
-    with open_bytes(path) as file:
-        start = file.read(_PIECE_BYTES)
-        encoding = options.encoding or detect_encoding(start)
-        notes += ["Windows-1252 text"] if encoding == "cp1252" else []
-        batches = line_batches(
-            chain([start], iter(partial(file.read, _PIECE_BYTES), b"")), encoding, "strict"
-        )
-        try:
-            yield from islice(enumerate(chain.from_iterable(batches), 1), options.skip, None)
-        except UnicodeDecodeError as error:
-            place = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
-            raise ValueError(f"{place!r} is not {encoding} text: pass --encoding, such as cp1252") from None
+@dataclass
+class Source:
+    """A file for a format's reader. Text is opened once, since it may come from a pipe."""
+
+    path: Path
+    options: ReadOptions
+    choice: Choice
+    notes: list[str]  # how the file was read, where that is worth saying
+
+    @cached_property
+    def head(self) -> list[Line]:
+        return first_lines(self._unread)
+
+    def lines(self) -> Iterator[Line]:
+        return chain(self.head, self._unread)
+
+    @cached_property
+    def _unread(self) -> Iterator[Line]:
+        with open_bytes(self.path) as file:
+            start = file.read(_PIECE_BYTES)
+            encoding = self.options.encoding or detect_encoding(start)
+            if b"\0" in start[:1024] and not self.options.encoding and encoding != "utf_16":
+                raise ValueError(UNREAD)
+            self.notes += ["Windows-1252 text"] if encoding == "cp1252" else []
+            pieces = chain([start], iter(partial(file.read, _PIECE_BYTES), b""))
+            lines = chain.from_iterable(line_batches(pieces, encoding, strict=True))
+            try:
+                yield from islice(enumerate(lines, 1), self.options.skip, None)
+            except UnicodeDecodeError as error:
+                place = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
+                raise ValueError(f"{place!r} is not {encoding} text: pass --encoding") from None
 
 
-def line_blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """Lines in lists of about BLOCK_BYTES. There is one list at least."""
-    block: list[Line] = []
-    size = 0
+def first_lines(lines: Iterator[Line], count: int = 1000) -> list[Line]:
+    """The next `count` lines, or fewer if they are very long."""
+    return [*islice(lines, 8), *take_lines(islice(lines, count), 1 << 20)]
+
+
+def take_lines(lines: Iterator[Line], size: int | None = None) -> list[Line]:
+    """The next lines, of about `size` bytes together: by default, a block."""
+    taken, size = [], size or BLOCK_BYTES
     for line in lines:
-        if size >= BLOCK_BYTES:
-            yield block
-            block, size = [], 0
-        block.append(line)
-        size += len(line[1]) + 128  # short lines cost memory too
-    yield block
+        taken.append(line)
+        if (size := size - len(line[1]) - 128) <= 0:  # short lines cost memory too
+            break
+    return taken

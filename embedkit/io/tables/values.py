@@ -9,14 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedkit.data.time.times import Times
-from embedkit.io.tables.numbers import (
-    NumberReader,
-    count_matches,
-    is_missing,
-    is_numeric,
-    is_quantity,
-    is_text,
-)
+from embedkit.io.tables.columns import select
+from embedkit.io.tables.numbers import NumberReader, is_quantity, is_text, matches
+from embedkit.io.tables.results import python_values
 
 MAX_CLASSES = 50
 _LABEL_NAME = re.compile(
@@ -28,7 +23,7 @@ def as_keys(column: pa.ChunkedArray) -> np.ndarray:
     """Cells as text that compares the way it reads: no outer spaces, one spelling of accents."""
     if not is_text(column):
         column = pa.chunked_array(
-            [["" if cell is None else str(cell) for cell in column.to_pylist()]], pa.string()
+            [["" if cell is None else str(cell) for cell in python_values(column)]], pa.string()
         )
     distinct = pc.dictionary_encode(pc.utf8_trim_whitespace(column.fill_null("")).combine_chunks())
     keys = np.array(
@@ -37,18 +32,27 @@ def as_keys(column: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(keys[distinct.indices.to_numpy()])
 
 
+def joined_columns(carried: pa.Table, request: str) -> pa.ChunkedArray:
+    """One column as it is, or several, such as `Date,Time`, as one of text with spaces between."""
+    columns = carried.select(select([request], carried.column_names)).columns
+    if len(columns) == 1:
+        return columns[0]
+    joined = pc.binary_join_element_wise(*(pa.array(as_keys(column), pa.string()) for column in columns), " ")
+    return pa.chunked_array([pc.utf8_trim_whitespace(joined)])
+
+
 def as_labels(column: pa.ChunkedArray, numbers: NumberReader) -> np.ndarray:
     """Floats for a quantity, with NaN for gaps; text for classes, also when a few integers name them."""
     keys = as_keys(column)
-    if not is_numeric(column):
+    if not numbers.is_numeric(column):
         return keys
     values = numbers.read([column])[:, 0]
     known = np.isfinite(values)
-    is_code = is_text(column) and count_matches(column, r"^\s*0\d") > 0
+    is_code = is_text(column) and matches(column, r"^\s*0\d").any()
     is_class = (values[known] % 1 == 0).all() and len(np.unique(values[known])) <= MAX_CLASSES
-    if is_code or is_class or not all(map(is_missing, keys[~known])):
+    if is_code or is_class or np.isinf(values).any():
         return keys
-    return np.where(known, values, np.nan)
+    return values
 
 
 def class_column(carried: pa.Table) -> str | None:
@@ -65,7 +69,7 @@ def as_times(column: pa.ChunkedArray, numbers: NumberReader, time_format: str | 
     keys = as_keys(column)
     if "" in keys:
         raise ValueError(f"data row {list(keys).index('') + 1} has no time")
-    if time_format or not count_matches(column, "[.,]") or not is_quantity(keys[0]):
+    if time_format or not matches(column, "[.,]").any() or not is_quantity(keys[0]):
         return Times.parse(keys, time_format)
     values = numbers.read([column])[:, 0]
     for row in np.flatnonzero(~np.isfinite(values))[:1]:

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from xopen import xopen
 
 from embedkit.core.atomic import replacing
 from embedkit.io.tables.columns import COORDINATE
-from embedkit.io.tables.results import short_floats
-from embedkit.io.tables.text import COMPRESSIONS
+from embedkit.io.tables.results import python_values
 
 Write = Callable[[pa.Table], None]
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
+_COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_TEXT = 1_048_576, 16_384, 32_767
 
 
@@ -34,7 +35,7 @@ def delimited(table: pa.Table, delimiter: str, header: bool) -> bytes:
 
 def _printable(column: pa.ChunkedArray) -> list[Any]:
     # Arrow prints the shortest digits of a float32; Python would print those of its float64 value.
-    return list((column.cast(pa.string()) if pa.types.is_floating(column.type) else column).to_pylist())
+    return python_values(column.cast(pa.string()) if pa.types.is_floating(column.type) else column)
 
 
 def check_table_target(path: Path, n_rows: int = 0) -> None:
@@ -67,7 +68,7 @@ def _writer(path: Path) -> Callable[[Path, Path], AbstractContextManager[Write]]
 
 
 def _text_suffix(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
 
 
 def _text_chunks(file: Any, delimiter: str) -> Write:
@@ -84,7 +85,7 @@ def _text_chunks(file: Any, delimiter: str) -> Write:
 
 @contextmanager
 def _text_writer(scratch: Path, path: Path) -> Iterator[Write]:
-    with COMPRESSIONS.get(path.suffix.lower(), open)(scratch, "wb") as file:
+    with xopen(scratch, "wb", threads=0, format=_COMPRESSIONS.get(path.suffix.lower())) as file:
         yield _text_chunks(file, _DELIMITERS[_text_suffix(path)])
 
 
@@ -136,7 +137,7 @@ def _sheet_writer(scratch: Path, path: Path) -> Iterator[Write]:
             check_table_target(path, count - 1 + len(table))
             if table.num_columns > _SHEET_COLUMNS:
                 raise ValueError(f"{path}: a sheet holds {_SHEET_COLUMNS:,} columns at most")
-            rows = zip(*(short_floats(column).to_pylist() for column in table.columns), strict=True)
+            rows = zip(*map(python_values, table.columns), strict=True)
             for row in rows if count else [table.column_names, *rows]:
                 for j, value in enumerate(row):
                     _write_cell(sheet, count, j, value)

@@ -1,87 +1,109 @@
-"""NumPy's files."""
+"""Files of arrays: NumPy's, MATLAB's and Matrix Market."""
 
 import math
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
+from dataclasses import dataclass, replace
+from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 
-from embedkit.io.tables.table import BLOCK_BYTES, Block, ReadOptions, choose_entry, make_cells, matrix_blocks
-
-
-def read_npy(path: Path, options: ReadOptions) -> Iterator[Block]:
-    with path.open("rb") as file:
-        yield from _array_blocks(file, {}, options)
+from embedkit.core.extras import require
+from embedkit.io.tables.formats.json_lines import flattened
+from embedkit.io.tables.formats.single_cell import is_single_cell, read_cells
+from embedkit.io.tables.table import Block, choose_entry, matrix_blocks
+from embedkit.io.tables.text import Source, open_bytes
 
 
-def read_npz(path: Path, options: ReadOptions) -> Iterator[Block]:
-    with zipfile.ZipFile(path) as archive:
-        shapes, dtypes = {}, {}
-        for member in archive.namelist():
-            if not member.endswith(".npy"):
-                raise ValueError(f"{member} in it is not an array: is this a model file?")
-            with archive.open(member) as file:
-                name = member.removesuffix(".npy")
-                shapes[name], _, dtypes[name] = _header(file)
-        if "format" in shapes and "shape" in shapes and "data" in shapes:
+def read_npy(source: Source) -> Iterator[Block]:
+    with source.path.open("rb") as file:
+        yield from _array_blocks(_open_array(file), {}, source)
+
+
+def read_npz(source: Source) -> Iterator[Block]:
+    with zipfile.ZipFile(source.path) as archive:
+        if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
+            raise ValueError(f"{others[0]} in it is not an array: is this a model file?")
+        arrays = {name.removesuffix(".npy"): _open_array(archive.open(name)) for name in archive.namelist()}
+        if {"format", "shape", "data"} <= arrays.keys():
             from scipy import sparse
 
-            matrix = sparse.load_npz(path).tocsr()
-            yield from matrix_blocks(lambda a, b: matrix[a:b], matrix.shape, make_cells({}, matrix.shape[0]))
-            return
-        matrices = [name for name, shape in shapes.items() if len(shape) > 1]
-        key = choose_entry(options.key or ("X" if "X" in matrices else None), matrices, "matrix")
-        n_rows = shapes[key][1 if options.frames and len(shapes[key]) == 3 else 0]
-        carried = [name for name, shape in shapes.items() if shape == (n_rows,)]
-        if pickled := [name for name in carried if dtypes[name].hasobject]:
-            raise ValueError(
-                f"{pickled[0]!r} holds Python objects, which are unsafe to load: save it with .astype(str)"
-            )
-        with np.load(path) as arrays:
-            others = {name: arrays[name] for name in carried}
-        with archive.open(key + ".npy") as file:
-            yield from _array_blocks(file, others, options)
+            arrays = {"X": sparse.load_npz(source.path)}
+        yield from _archive_blocks(arrays, source)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    major, _ = np.lib.format.read_magic(file)
-    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
+def read_matlab(source: Source) -> Iterator[Block]:
+    from scipy.io import loadmat
+
+    try:
+        variables = loadmat(source.path, simplify_cells=True)
+    except NotImplementedError:  # version 7.3, which is HDF5
+        variables = require("pymatreader", extra="matlab").read_mat(source.path)
+    arrays = {name: value for name, value in flattened(variables).items() if name[0] != "_"}
+    for name, value in arrays.items():
+        if not hasattr(value, "dtype") or value.dtype.hasobject:  # cells of labels, and lone values
+            arrays[name] = np.array(list(map(str, value)) if np.iterable(value) else "")
+    return _archive_blocks(arrays, source)
 
 
-def _array_blocks(file: IO[bytes], others: dict[str, np.ndarray], options: ReadOptions) -> Iterator[Block]:
-    """One .npy array, read in turn: a memory map would count its whole file against the process."""
-    shape, fortran, dtype = _header(file)
-    if dtype.kind not in "biuf" or not shape or 0 in shape[1:]:
-        raise ValueError(f"the array must hold rows of numbers, not {dtype} of shape {shape}")
+def read_matrix_market(source: Source) -> Iterator[Block]:
+    from scipy.io import mmread
 
-    def take(count: int) -> np.ndarray:
-        data = bytearray()
-        while (short := count * dtype.itemsize - len(data)) > 0:
-            if not (piece := file.read(min(short, BLOCK_BYTES))):
-                raise ValueError("the file is cut short")
-            data += piece
-        return np.frombuffer(data, dtype).astype(dtype.newbyteorder("="), copy=False)
-
-    columns = {name: _array_column(values) for name, values in others.items()}
-    n_rows, width = shape[0], math.prod(shape[1:])
-    if options.frames and len(shape) == 3:
-        n_rows, width = shape[0] * shape[1], shape[2]
-        frame, unit = np.divmod(np.arange(n_rows), shape[1])
-        columns = {"frame": frame, "unit": unit} | {name: cells.take(unit) for name, cells in columns.items()}
-    whole = take(math.prod(shape)).reshape(shape, order="F").reshape(n_rows, width) if fortran else None
-
-    def rows(start: int, stop: int) -> np.ndarray:
-        return (
-            take((stop - start) * width).reshape(stop - start, width) if whole is None else whole[start:stop]
-        )
-
-    yield from matrix_blocks(rows, (n_rows, width), make_cells(columns, n_rows))
+    if is_single_cell(source.path):
+        return read_cells(source)
+    with open_bytes(source.path) as file:
+        return _array_blocks(mmread(file), {}, source)
 
 
-def _array_column(values: np.ndarray) -> pa.Array:
-    if values.dtype.kind == "S":
-        return pa.array(np.char.decode(values, "utf-8", "replace"))
-    return pa.array(values.astype(values.dtype.newbyteorder("=")))
+def _archive_blocks(arrays: dict[str, Any], source: Source) -> Iterator[Block]:
+    """One of several arrays as the features, and the vectors that are as long as carried columns."""
+    matrices = [name for name, array in arrays.items() if len(array.shape) > 1]
+    matrix = arrays[
+        choose_entry(source.options.key or ("X" if "X" in matrices else None), matrices, "matrix")
+    ]
+    n_rows = matrix.shape[1 if source.options.frames and len(matrix.shape) == 3 else 0]
+    carried = {name: array for name, array in arrays.items() if array.shape == (n_rows,)}
+    for name, array in carried.items():
+        if array.dtype.hasobject:
+            raise ValueError(f"{name!r} holds Python objects, which are unsafe to load: use .astype(str)")
+        values = array[0:n_rows]
+        carried[name] = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+    return _array_blocks(matrix, carried, source)
+
+
+def _array_blocks(array: Any, carried: dict[str, np.ndarray], source: Source) -> Iterator[Block]:
+    if array.dtype.kind not in "biuf" or not array.shape or 0 in array.shape[1:]:
+        raise ValueError(f"the array must hold rows of numbers, not {array.dtype} of shape {array.shape}")
+    shape = array.shape[0], math.prod(array.shape[1:])
+    if source.options.frames and len(array.shape) == 3:
+        shape = math.prod(array.shape[:2]), array.shape[2]
+        frame, unit = np.divmod(np.arange(shape[0]), array.shape[1])
+        carried = {"frame": frame, "unit": unit} | {name: values[unit] for name, values in carried.items()}
+    return matrix_blocks(array.tocsr() if hasattr(array, "tocsr") else array.reshape(shape), carried)
+
+
+@dataclass
+class _StoredArray:
+    """An array whose rows are read in turn: a memory map would count its whole file against the process."""
+
+    file: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def reshape(self, shape: tuple[int, ...]) -> "_StoredArray":
+        return replace(self, shape=shape)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        values = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)
+        if self.file.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:
+            raise ValueError("the file is cut short")
+        return values.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+def _open_array(file: IO[bytes]) -> _StoredArray | np.ndarray:
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if is_fortran and dtype.kind in "biuf":  # its rows do not lie one after another
+        return _StoredArray(file, shape[::-1], dtype)[0 : shape[-1]].T
+    return _StoredArray(file, shape, dtype)

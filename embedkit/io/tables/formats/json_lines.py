@@ -1,0 +1,68 @@
+"""JSON Lines, or one JSON list of rows. A row is an object, which may nest others, or a list of numbers."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from embedkit.io.tables.table import Block, abridged
+from embedkit.io.tables.text import Line, Source, take_lines
+
+Record = dict[str, Any]
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
+_LIST_OF_ROWS = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"metrics"\s*:\s*\[\s*\{)')  # the latter is Telegraf's
+
+
+def read_json(source: Source) -> Iterator[Block]:
+    lines, unit, names = (line for line in source.lines() if line[1].strip()), "line", None
+    if _LIST_OF_ROWS.match("".join(text[:100] for _, text in source.head[:5])):
+        lines, unit = enumerate(split_rows("".join(text for _, text in lines)), 1), "row"
+    while block := take_lines(lines):
+        records = list(map(_record, block))
+        keys = dict.fromkeys(chain.from_iterable(records))
+        if new := [key for key in keys if key not in (names := names or keys)]:
+            source.notes[:] = [f"left out keys that are not in the first rows: {abridged(new)}"]
+        cells = pa.table({name: [cell_text(record.get(name)) for record in records] for name in names})
+        yield Block(cells, [number for number, _ in block], unit)
+
+
+def _record(line: Line) -> Record:
+    try:
+        record = decode_json(line[1])
+    except ValueError as error:
+        raise ValueError(f"line {line[0]}: {error}") from None
+    return flattened(record) if isinstance(record, dict) else {"vector": record}
+
+
+def decode_json(text: str, kind: Any = Any) -> Any:
+    """Python and others write a gap as NaN, which JSON lacks. It is read as null."""
+    if "NaN" in text or "Infinity" in text:
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or "null", text)
+    return msgspec.json.decode(text, type=kind)
+
+
+def split_rows(text: str) -> list[str]:
+    """The text of each row of a list of rows. Any other text is one row."""
+    if not _LIST_OF_ROWS.match(text):
+        return [text]
+    rows = decode_json(text, list[msgspec.Raw] | dict[str, list[msgspec.Raw]])
+    return [str(row, "utf-8") for row in (rows["metrics"] if isinstance(rows, dict) else rows)]
+
+
+def flattened(record: Record, prefix: str = "") -> Record:
+    """Nested keys as `motor.speed`. Telegraf's fields and tags keep their own names where those are free."""
+    flat = {}
+    for key, value in record.items():
+        if type(value) is not dict:
+            flat[prefix + key] = value
+        else:
+            is_bare = key in ("fields", "tags") and not value.keys() & (record.keys() | flat.keys())
+            flat |= flattened(value, prefix if is_bare else f"{prefix}{key}.")
+    return flat
+
+
+def cell_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
