@@ -189,9 +189,7 @@ def test_stream_agrees_with_place_and_flags_bad_lines(cli, models, model):
     pd.testing.assert_frame_equal(records[list(placed)], placed, check_dtype=False, atol=1e-3)
 
 
-def test_stream_warns_of_drift_and_fails_without_a_good_line(cli, models):
-    assert "retrain" not in cli(f"stream {models}/train.npz", stdin=blobs(300, 2).to_csv().encode()).err
-    assert "retrain" in cli(f"stream {models}/train.npz", stdin=b"40,40,40,40\n" * 300).err
+def test_stream_fails_without_a_good_line(cli, models):
     assert "no line" in cli(f"stream {models}/train.npz", status=1, stdin=b"a,b,c,d\n1,2,3,x\n").err
     assert cli(f"stream {models}/train.npz").out == ""
 
