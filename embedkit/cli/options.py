@@ -137,17 +137,14 @@ class Reading:
             )
         if self.arcsinh is not None and not 0 < self.arcsinh < float("inf"):
             raise ValueError("--arcsinh takes a positive cofactor, such as 150 or 5")
-        names, saved = getattr(model, "feature_names_in_", None), getattr(model, "annotations_", {})
-        gaps = ",".join([*(self.na_values or ()), saved.get("--na-values", "")]).split(",")
-        return Choice(
+        asked = Choice(
             features=self.features or (),
             keep=[*(self.keep or ()), *(name for name in keep if name is not None)],
-            model_names=None if names is None else list(names),
-            model_width=getattr(model, "n_features_in_", None),
-            missing=self.missing or ("fill" if getattr(model, "missing", None) == "fill" else None),
-            na_values=list(dict.fromkeys(filter(None, map(str.strip, gaps)))),
-            arcsinh=self.arcsinh or float(saved.get("--arcsinh", 0)) or None,
+            missing=self.missing,
+            na_values=self.na_values or (),
+            arcsinh=self.arcsinh,
         )
+        return asked.for_model(model)
 
 
 @dataclass(frozen=True)

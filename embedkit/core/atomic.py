@@ -30,3 +30,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Keep other runs from resuming and saving `path` during the block. A crash leaves no stale lock."""
+    from filelock import FileLock, Timeout
+
+    target = Path(os.path.realpath(path))
+    try:
+        held = FileLock(target.with_name(f".{target.name}.lock")).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"{os.fspath(path)} is in use by another run") from None
+    with held:
+        yield

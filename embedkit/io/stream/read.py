@@ -35,11 +35,14 @@ def read_stream(batches: Iterable[list[str]], options: ReadOptions, choice: Choi
         raise ValueError(f"no opening line is CSV or JSON with the model's features ({wanted}){csv.problem}")
 
 
-def read_body(body: bytes, options: ReadOptions, choice: Choice) -> list[Rows]:
+def read_body(body: bytes, options: ReadOptions, choice: Choice, max_rows: int | None = None) -> list[Rows]:
     """The rows of a whole request: CSV, JSON Lines, one JSON object, or a JSON list of lists or objects."""
     lines = [line for batch in line_batches([body], options.encoding) for line in batch]
-    if _is_json(text := " ".join(lines)):
-        return list(JsonCodec(choice).parse(list(enumerate(split_rows(text), 1))))
+    rows = split_rows(text) if _is_json(text := " ".join(lines)) else None
+    if max_rows and (sum(map(bool, lines)) - 1 if rows is None else len(rows)) > max_rows:
+        raise ValueError(f"a request holds at most {max_rows:,} rows: send them in parts")
+    if rows is not None:
+        return list(JsonCodec(choice).parse(list(enumerate(rows, 1))))
     return list(read_stream([lines], options, choice))
 
 

@@ -1,7 +1,7 @@
 """What the readers take and give."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +28,19 @@ class Choice:
     missing: str | None = None  # "fill" hands gaps over as NaN, "drop" leaves their rows out
     na_values: Sequence[str] = ()  # further texts or numbers that stand for a gap
     arcsinh: float | None = None  # the features are arcsinh(value / this cofactor)
+
+    def for_model(self, model: object) -> "Choice":
+        """With the columns of a fitted model, if any, and the way in which its own rows were read."""
+        names, saved = getattr(model, "feature_names_in_", None), getattr(model, "annotations_", {})
+        gaps = ",".join([*self.na_values, saved.get("--na-values", "")]).split(",")
+        return replace(
+            self,
+            model_names=None if names is None else list(names),
+            model_width=getattr(model, "n_features_in_", None),
+            missing=self.missing or ("fill" if getattr(model, "missing", None) == "fill" else None),
+            na_values=list(dict.fromkeys(filter(None, map(str.strip, gaps)))),
+            arcsinh=self.arcsinh or float(saved.get("--arcsinh", 0)) or None,
+        )
 
 
 @dataclass(frozen=True)
