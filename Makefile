@@ -29,8 +29,7 @@ docs: $(VENV)/installed-docs
 # The tests again, on the oldest version of each dependency that pyproject.toml allows.
 lowest: $(VENV)/installed-dev
 	$(BIN)/uv venv --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile pyproject.toml --quiet --extra all --resolution lowest-direct --no-deps -o $(LOWEST)/versions.txt
-	$(BIN)/uv pip install --python $(LOWEST) -c $(LOWEST)/versions.txt -e ".[dev]"
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra dev -e .
 	$(LOWEST)/$(SCRIPTS)/python -m pytest -n 2
 
 # The libraries that experiments/ compares with. parampacmap runs well on newer versions than it pins.

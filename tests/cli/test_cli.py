@@ -21,7 +21,7 @@ import embedkit
 from embedkit.cli import run
 from embedkit.io.tables import text
 
-GUIDES = sorted((Path(__file__).parents[1] / "docs" / "guides").glob("*.md"))
+GUIDES = sorted((Path(__file__).parents[2] / "docs" / "guides").glob("*.md"))
 EMBEDKIT = [sys.executable, "-m", "embedkit"]
 XY = ["tsne_1", "tsne_2"]
 FEATURES = list("abcd")
