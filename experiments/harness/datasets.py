@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -69,19 +69,34 @@ def reduced(name: str, data: Path | None = None, dimensions: int = 50) -> Labell
     return cached(f"{name}_{dimensions}", build), _labels(name, data)
 
 
+def _shifted(pixels: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """The images under each of the `count` smallest shifts of up to 2 pixels."""
+    padded = np.pad(pixels.reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2)))
+    corners = [(top, left) for top in range(5) for left in range(5)]
+    corners.sort(key=lambda corner: np.hypot(corner[0] - 2, corner[1] - 2))
+    return (padded[:, top : top + 28, left : left + 28].reshape(-1, 784) for top, left in corners[:count])
+
+
 def million(data: Path | None = None) -> Labelled:
     """1,000,000 × 50: Fashion-MNIST under 15 shifts of up to 2 pixels, on the originals' components."""
 
     def build() -> np.ndarray:
         pixels = images("fashion", data)[0]
-        project = _projection(pixels, 50)
-        padded = np.pad(pixels.reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2)))
-        corners = [(top, left) for top in range(5) for left in range(5)]
-        corners.sort(key=lambda corner: np.hypot(corner[0] - 2, corner[1] - 2))
-        shifted = (padded[:, top : top + 28, left : left + 28] for top, left in corners[:15])
-        return np.concatenate([project(batch.reshape(-1, 784)) for batch in shifted])[:1_000_000]
+        return np.concatenate(list(map(_projection(pixels, 50), _shifted(pixels, 15))))[:1_000_000]
 
     return cached("million_50", build), np.resize(_labels("fashion", data), 1_000_000)
+
+
+def shifted_mnist(n: int, data: Path | None = None) -> Labelled:
+    """`n` rows of MNIST's training images under shifts, then each test image under one of those shifts."""
+
+    def build() -> np.ndarray:
+        pixels, count, test = images("mnist", data)[0], -(-n // 60_000), np.arange(60_000, 70_000)
+        rows = np.stack(list(map(_projection(pixels, 50), _shifted(pixels, count))))
+        return np.concatenate([rows[:, :60_000].reshape(-1, 50)[:n], rows[test % count, test]])
+
+    labels = _labels("mnist", data)
+    return cached(f"mnist_shifted_{n}", build), np.append(np.resize(labels[:60_000], n), labels[60_000:])
 
 
 def documents(n: int = 20_000, words: int = 10_000) -> tuple[sp.csr_matrix, np.ndarray]:

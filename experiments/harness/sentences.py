@@ -12,19 +12,19 @@ ROWS = 70_000
 BATCH = 64
 
 
-def glosses(data: Path | None = None) -> Labelled:
-    """70,000 WordNet definitions as 384 numbers each, and the lexicographer file that each belongs to."""
+def glosses(data: Path | None = None, n: int = ROWS) -> Labelled:
+    """`n` WordNet definitions as 384 numbers each, and the lexicographer file that each belongs to."""
     return (
-        cached("glosses_384", lambda: _embedded(_definitions(data)[0])),
-        cached("glosses_labels", lambda: _definitions(data)[1]),
+        cached(f"glosses_{n}_384", lambda: _embedded(_definitions(data, n)[0])),
+        cached(f"glosses_{n}_labels", lambda: _definitions(data, n)[1]),
     )
 
 
-def _definitions(data: Path | None) -> tuple[list[str], np.ndarray]:
+def _definitions(data: Path | None, n: int) -> tuple[list[str], np.ndarray]:
     folder = data / "wordnet" if data and (data / "wordnet").exists() else WORDNET
     files = (folder / f"data.{part}" for part in ("noun", "verb", "adj", "adv"))
     lines = [line for file in files for line in file.read_text().splitlines() if not line.startswith(" ")]
-    lines = [lines[row] for row in np.random.default_rng(0).permutation(len(lines))[:ROWS]]
+    lines = [lines[row] for row in np.random.default_rng(0).permutation(len(lines))[:n]]
     texts = [line.partition("|")[2].partition('; "')[0].strip() for line in lines]
     return texts, np.array([int(line.split()[1]) for line in lines])
 
