@@ -31,3 +31,18 @@ def label_codes(values: np.ndarray) -> np.ndarray:
         return np.where(values == values, np.unique(values, return_inverse=True)[1], -1)
     known = {label: -1 if _is_missing(label) else code for code, label in enumerate(dict.fromkeys(values))}
     return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
+
+
+def group_codes(groups: Any, n_rows: int) -> np.ndarray | None:
+    """A user's `groups` as an integer for each of the rows."""
+    if groups is None:
+        return None
+    labels = on_host(groups)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"groups needs one label for each of the {n_rows} rows; got shape {labels.shape}.")
+    codes = label_codes(labels)
+    if codes.min() < 0:
+        raise ValueError(f"groups has no label at row {codes.argmin()}, counting from 0.")
+    if codes.min() == codes.max():
+        raise ValueError("groups needs at least two different labels, since each is held out in turn.")
+    return codes.astype(np.int32)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils.sparsefuncs import mean_variance_axis
+from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
 
 from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map, slices
@@ -13,7 +13,7 @@ ANGULAR = ("cosine", "correlation")
 _FAR = 100  # a row this many times farther out than nearly all others must not set scales or axes
 _LARGEST_FEATURE = 1e15  # its square, summed over columns, is still a float32
 BLOCK_ELEMENTS = 1 << 20
-_ROUNDING = {4: 6e-7, 8: 1e-13}  # relative range that arithmetic alone leaves, by the bytes of a float
+ROUNDING = {4: 6e-7, 8: 1e-13}  # relative range that arithmetic alone leaves, by the bytes of a float
 
 
 def dense(values: Matrix) -> np.ndarray:
@@ -107,12 +107,23 @@ def column_moments(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
         blocks = slices(n, BLOCK_ELEMENTS // values.shape[1])
         mean = sum(parallel_map(lambda rows: values[rows].sum(axis=0, dtype=np.float64), blocks)) / n
         variance = sum(parallel_map(lambda rows: np.square(values[rows] - mean).sum(axis=0), blocks)) / n
-    return mean, np.sqrt(variance) * _varies(values)
+    return mean, np.sqrt(variance) * varies(*column_ranges(values))
 
 
-def _varies(values: Matrix) -> np.ndarray:
-    highest, lowest = dense(values.max(axis=0)).ravel(), dense(values.min(axis=0)).ravel()
-    return highest - lowest > _ROUNDING[values.dtype.itemsize] * np.abs(highest)
+def column_ranges(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's lowest and highest value, gaps aside."""
+    if is_sparse(values):
+        return min_max_axis(values, axis=0, ignore_nan=True)
+    return np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+
+
+def varies(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """Which of these column ranges are more than rounding."""
+    return highest - lowest > ROUNDING[highest.dtype.itemsize] * np.abs(highest)
+
+
+def nonzero_counts(values: Matrix, axis: int = 0) -> np.ndarray:
+    return (values != 0).sum(axis=axis)
 
 
 def principal_axes(values: Matrix, count: int) -> np.ndarray:
@@ -120,10 +131,10 @@ def principal_axes(values: Matrix, count: int) -> np.ndarray:
     from sklearn.decomposition import PCA
 
     axes = np.zeros((values.shape[1], count))
-    varies = _varies(values)
-    values = values if varies.all() else values[:, varies]
+    varying = varies(*column_ranges(values))
+    values = values if varying.all() else values[:, varying]
     if min(values.shape) <= count:
         values = dense(values)  # no larger than the features or the axes
     if found := min(count, *values.shape):
-        axes[varies, :found] = PCA(found, random_state=0).fit(values).components_.T
+        axes[varying, :found] = PCA(found, random_state=0).fit(values).components_.T
     return axes

@@ -70,11 +70,23 @@ class InputSpace:
             self.axes = principal_axes(self.apply(values), pca)
             self.shift = mean
 
-    def check(self, X: MatrixLike, *, owner: str = "the model", finite: bool = True) -> Matrix:
+    @property
+    def width(self) -> int:
+        """The number of features that a row becomes."""
+        return self.n_features if self.axes is None else self.axes.shape[1]
+
+    def matrix(self) -> np.ndarray:
+        """(n_features, width): `factor` and `axes` in one."""
+        assert self.factor is not None
+        return np.diag(self.factor) if self.axes is None else self.factor[:, None] * self.axes
+
+    def check(
+        self, X: MatrixLike, *, owner: str = "the model", finite: bool = True, gaps: bool = False
+    ) -> Matrix:
         """New rows as a matrix of the fitted columns, matched by name where both sides have names."""
         if isinstance(X, list | tuple) and len(X) == 0:
             return np.empty((0, self.n_features), np.float32)
-        values = as_matrix(select_columns(X, self.columns), finite=finite)
+        values = as_matrix(select_columns(X, self.columns), finite=finite, gaps=gaps)
         if values.shape[1] != self.n_features:
             expected = f"{owner} is expecting {self.n_features} features as input"
             raise ValueError(f"X has {values.shape[1]} features, but {expected}.")
@@ -87,8 +99,7 @@ class InputSpace:
             return values
         if is_sparse(values) and self.axes is None:
             return scipy.sparse.csr_array(centred(values, shift).multiply(factor), dtype=np.float32)
-        width = self.n_features if self.axes is None else self.axes.shape[1]
-        features = np.empty((values.shape[0], width), np.float32)
+        features = np.empty((values.shape[0], self.width), np.float32)
 
         # float64 throughout, so that a row rounds to the same features alone and in a batch.
         def fill(rows: slice) -> None:
@@ -99,7 +110,7 @@ class InputSpace:
                 block = block if self.axes is None else block @ self.axes
             features[rows] = bounded(block)
 
-        block_width = width if is_sparse(values) else self.n_features
+        block_width = self.width if is_sparse(values) else self.n_features
         parallel_map(fill, slices(values.shape[0], BLOCK_ELEMENTS // block_width))
         return features
 
@@ -114,6 +125,14 @@ class InputSpace:
             rows = (values - self.shift) * self.factor
             lengths = np.einsum("ij,ij->i", rows, rows)
         return np.asarray(lengths - np.square(features, dtype=np.float64).sum(axis=1))
+
+    def points(self, values: Matrix) -> np.ndarray:
+        """The dense features of checked rows, then the length that any `axes` leave out."""
+        if self.axes is None:
+            return dense(self.apply(dense(values)))
+        features = dense(self.apply(values))
+        left_out = np.sqrt(self.left_out(values, features).clip(0, 1e30))
+        return np.column_stack([features, left_out.astype(np.float32)])
 
     def transform(self, X: MatrixLike) -> Matrix:
         """The features of a user's new rows."""

@@ -32,6 +32,19 @@ def column_names(X: MatrixLike) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
+def with_column_names(values: Matrix, names: Sequence[str] | None) -> MatrixLike:
+    """The rows with a `columns` attribute, from which estimators learn names as from a data frame."""
+    if not names:
+        return values
+    named: MatrixLike = values if is_sparse(values) else values.view(_NamedArray)
+    named.columns = names
+    return named
+
+
+class _NamedArray(np.ndarray):
+    columns: Sequence[str]
+
+
 def device_of(X: MatrixLike) -> torch.device | None:
     """Where a tensor lies; None for anything else."""
     return X.device if is_tensor(X) else None
@@ -48,8 +61,13 @@ def like_input(result: torch.Tensor | np.ndarray, X: MatrixLike) -> Output:
     return result.cpu().numpy() if is_tensor(result) else result
 
 
-def as_matrix(X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool = True) -> Matrix:
-    """Any two-dimensional numeric input as a `Matrix`, copied only if its type or layout demands it."""
+def as_matrix(
+    X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool = True, gaps: bool = False
+) -> Matrix:
+    """Any two-dimensional numeric input as a `Matrix`, copied only if its type or layout demands it.
+
+    With `gaps` it may hold NaN, and without `finite` infinity too.
+    """
     names = column_names(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype in (np.float32, np.float64)):
         try:
@@ -61,7 +79,7 @@ def as_matrix(X: MatrixLike, *, min_rows: int = 0, name: str = "X", finite: bool
     if X.shape[0] < min_rows:
         raise ValueError(f"{name} has {X.shape[0]} sample(s), but at least {min_rows} rows are needed.")
     if finite:
-        _require_finite(X, name, names)
+        _require_finite(X, name, names, gaps)
     return X
 
 
@@ -107,8 +125,9 @@ def _from_tensor(X: torch.Tensor) -> MatrixLike:
     return scipy.sparse.coo_array((X.values().numpy(), tuple(X.indices().numpy())), shape=X.shape)
 
 
-def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
-    finite = np.isfinite(X.data if is_sparse(X) else X)
+def _require_finite(X: Matrix, name: str, names: Sequence[str] | None, gaps: bool) -> None:
+    cells = X.data if is_sparse(X) else X
+    finite = ~np.isinf(cells) if gaps else np.isfinite(cells)
     if finite.all():
         return
     first = int(finite.argmin())
@@ -118,9 +137,10 @@ def _require_finite(X: Matrix, name: str, names: Sequence[str] | None) -> None:
         row, column = divmod(first, X.shape[1])
     kind = "NaN" if np.isnan(X[row, column]) else "infinity"
     label = f"{column} ({names[column]!r})" if names else column
+    option = ", or let the estimator fill gaps with missing='fill'" if kind == "NaN" and name == "X" else ""
     raise ValueError(
         f"{name} contains {kind}, first at row {row}, column {label}, counting from 0. "
-        "Fill in or drop such rows."
+        f"Fill in or drop such rows{option}."
     )
 
 

@@ -4,24 +4,56 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from embedkit.core.modelfile.codec import storable
-from embedkit.data.labels import on_host
+from embedkit.data.labels import NOVEL_ABOVE
 
 # Scores enough to hold the false alarms at 0.99 to 1% ± 0.16%.
 CALIBRATION_ROWS = 4096
-SCORED_NEIGHBORS = 30  # more would reach out of small clusters, and make them seem thinly populated
+_BEYOND_LIMIT, _FEWEST_BEYOND = 0.005, 3
+_BEYOND_KNEE, _SCORE_AT_KNEE = 0.05, 0.2
+_SMALLEST_LIMIT = 1e-4  # for rows that never scatter; all views measure in units near one
 
 
-def isolation(distances: torch.Tensor) -> torch.Tensor:
-    """From (rows, k) sorted neighbour distances, the mean of the first three over the root of the last.
+@storable("view_limit")
+@dataclass(frozen=True)
+class ViewLimit:
+    """Turns one view's distances into scores: 1 at `limit`, and in proportion beyond.
 
-    The plain distance mistakes thinly populated regions for new ones, and the full ratio cannot tell how far
-    out a row is. The root does well on both counts.
+    The local view ranks ordinary rows best. So that the others only speak up about unusual rows, their
+    scores stay low up to a `knee`.
     """
-    last = distances.nan_to_num(posinf=0).amax(dim=1)  # a missing neighbour is infinitely far
-    return distances[:, :3].minimum(last[:, None]).mean(dim=1).div_(last.sqrt_()).nan_to_num_(0)
+
+    knee: float
+    limit: float
+
+    def check_stored(self) -> None:
+        if not 0 < self.knee < self.limit < np.inf:
+            raise ValueError("a view has no limit")
+
+    @classmethod
+    def fit(cls, distances: np.ndarray, *, leading: bool) -> "ViewLimit":
+        """From the distances of ordinary rows."""
+        beyond = np.clip(_FEWEST_BEYOND / len(distances), _BEYOND_LIMIT, _BEYOND_KNEE / 2)
+        knee, limit = np.quantile(distances, [1 - _BEYOND_KNEE, 1 - beyond]).tolist()
+        limit = limit if limit > 1e-10 else _SMALLEST_LIMIT
+        lowest = _SCORE_AT_KNEE * limit
+        return cls(lowest if leading else float(np.clip(knee, lowest, 0.99 * limit)), limit)
+
+    def times(self, factor: float) -> "ViewLimit":
+        return ViewLimit(self.knee * factor, self.limit * factor)
+
+    def lines(self) -> tuple[float, float, float]:
+        """The slope up to the knee, and the slope and intercept from there to the limit."""
+        steep = (1 - _SCORE_AT_KNEE) / (self.limit - self.knee)
+        return _SCORE_AT_KNEE / self.knee, steep, 1 - steep * self.limit
+
+    def __call__(self, distances: np.ndarray) -> np.ndarray:
+        gentle, steep, intercept = self.lines()
+        distances = distances.astype(np.float64, copy=False)
+        return np.minimum(
+            np.maximum(gentle * distances, steep * distances + intercept), distances / self.limit
+        )
 
 
 @storable("ordinary_scores")
@@ -29,8 +61,8 @@ def isolation(distances: torch.Tensor) -> torch.Tensor:
 class NoveltyScale:
     """Maps a non-negative score to the share of ordinary rows that score lower.
 
-    `scores` (m,) are sorted scores of ordinary rows, each computed without the row itself. A further
-    ordinary row is equally likely to fall in any of their m + 1 gaps, so its novelty is uniform.
+    `scores` (m,) are the sorted scores of ordinary rows that were held out. A further ordinary
+    row is equally likely to fall in any of their m + 1 gaps, so its novelty is uniform.
     """
 
     scores: np.ndarray
@@ -40,24 +72,33 @@ class NoveltyScale:
             raise ValueError("the novelty scale has no scores")
 
     @classmethod
-    def fit(cls, scores: torch.Tensor | np.ndarray) -> "NoveltyScale":
-        ordered = np.sort(on_host(scores).astype(np.float64))
+    def fit(cls, scores: np.ndarray) -> "NoveltyScale":
+        ordered = np.sort(scores.astype(np.float64))
         kept = min(len(ordered), CALIBRATION_ROWS)
         return cls(ordered[np.arange(1, kept + 1) * (len(ordered) + 1) // (kept + 1) - 1])
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """Novelty in [0, 1] as float32, shaped like `scores`."""
-        knots, shares = self._curve
+        knots, shares = self.curve
         top = knots[-1]
         # Past the highest ordinary score the last gap closes quickly, so that far rows still rank.
         closed = 1 - (top / np.maximum(scores, top, dtype=np.float64)) ** 4
         return (np.interp(scores, knots, shares) + (1 - shares[-1]) * closed).astype(np.float32)
 
     @cached_property
-    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+    def limit(self) -> float:
+        """The score above which a row is flagged."""
+        knots, shares = self.curve
+        if shares[-1] >= NOVEL_ABOVE:
+            return float(np.interp(NOVEL_ABOVE, shares, knots))
+        return float(knots[-1] * ((1 - shares[-1]) / (1 - NOVEL_ABOVE)) ** 0.25)
+
+    @cached_property
+    def curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rising scores, and the novelty at each."""
         # Tied scores (discrete data) count as low up to just past the tie, so they raise no alarm.
         values, first, counts = np.unique(self.scores, return_index=True, return_counts=True)
-        knots = np.stack([values, np.maximum(values * (1 + 1e-5), 1e-300)], axis=1).ravel()
-        ranks = np.stack([first + (values > 0), first + counts], axis=1).ravel()
+        knots = np.stack([values, np.maximum(values * (1 + 1e-5), _SMALLEST_LIMIT)], axis=1).ravel()
+        ranks = np.stack([first + (values > _SMALLEST_LIMIT), first + counts], axis=1).ravel()
         knots = np.maximum.accumulate(knots)
         return np.append(0.0, knots), np.append(0, ranks) / (len(self.scores) + 1)

@@ -11,12 +11,13 @@ from embedkit.core.arguments import check_choice, check_dof, check_integer, chec
 from embedkit.core.device import DeviceLike, computing
 from embedkit.core.graph import inverse_permutation
 from embedkit.core.progress import Callback, reporting
+from embedkit.data.labels import group_codes
 from embedkit.data.matrices import dense
 from embedkit.data.types import MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
 from embedkit.data.validation import as_matrix, like_input
 from embedkit.forces import Repulsion, check_method
 from embedkit.forces.student import require_bounded
-from embedkit.novelty.crossfit import cross_fitted_novelty
+from embedkit.novelty.gaps import filled
 from embedkit.optimize import Divergence, Phase, descend, pca_layout, random_layout
 from embedkit.optimize.coarse import arranged
 from embedkit.optimize.descent import EarlyStop
@@ -71,6 +72,8 @@ class TSNE(ReferenceEstimator):
         Standardise the columns first.
     pca : int, optional
         Reduce to this many principal components first.
+    missing : {"error", "fill"}, default="error"
+        Whether NaN is refused, or is a gap that the row's other columns fill, in `fit` and in new rows.
     device : {"auto", "cpu", "cuda"}, default="auto"
         Where the work is done.
     callback : callable, optional
@@ -139,6 +142,7 @@ class TSNE(ReferenceEstimator):
         dof: float = 1.0,
         scale: bool = False,
         pca: int | None = None,
+        missing: str = "error",
         device: DeviceLike = "auto",
         callback: Callback | None = None,
     ) -> None:
@@ -162,10 +166,11 @@ class TSNE(ReferenceEstimator):
         self.dof = dof
         self.scale = scale
         self.pca = pca
+        self.missing = missing
         self.device = device
         self.callback = callback
 
-    def fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
+    def fit(self, X: MatrixLike, y: VectorLike = None, *, groups: VectorLike = None) -> Self:
         """Map X.
 
         Parameters
@@ -173,6 +178,9 @@ class TSNE(ReferenceEstimator):
         X : matrix of shape (n_samples, n_features), or Affinities
             Rows of features, precomputed distances, or `Affinities`, whose own settings then apply.
         y : ignored
+        groups : array-like of shape (n_samples,), default=None
+            Labels, such as the patient, of rows that are alike in a way that new rows will not share.
+            Novelty is then calibrated on whole groups. Copies and time order need no labels.
 
         Returns
         -------
@@ -197,6 +205,7 @@ class TSNE(ReferenceEstimator):
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "t-SNE") as callback:
             affinities = X if isinstance(X, Affinities) else self._affinities(X)
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
+            codes = group_codes(groups, n)
             require_room(n, n_components, rank.device)
             phases, start_size, thin, arrange = self._plan(n, affinities.reciprocity)
             start = self._start(affinities, rank, start_size, seed).to(rank.device)[affinities.order]
@@ -221,17 +230,15 @@ class TSNE(ReferenceEstimator):
             require_bounded(float(result.points.abs().max()))
             self.kl_divergence_ = objective.cost(result.points)
             embedding = present(result.points)
-            self.reference_, self.embedding_ = (
-                self._reference(affinities, embedding),
-                like_input(embedding, X),
-            )
+            self.embedding_ = like_input(embedding, X)
+            self._adopt_space(affinities.space, n_components)
+            self._keep_reference(affinities, embedding, X, codes)
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
         self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
-        self._adopt_space(affinities.space, n_components)
         return self
 
-    def fit_transform(self, X: MatrixLike, y: VectorLike = None) -> Output:
+    def fit_transform(self, X: MatrixLike, y: VectorLike = None, *, groups: VectorLike = None) -> Output:
         """Map X, and return its coordinates.
 
         Parameters
@@ -239,13 +246,16 @@ class TSNE(ReferenceEstimator):
         X : matrix of shape (n_samples, n_features), or Affinities
             Rows of features, precomputed distances, or `Affinities`, whose own settings then apply.
         y : ignored
+        groups : array-like of shape (n_samples,), default=None
+            Labels, such as the patient, of rows that are alike in a way that new rows will not share.
+            Novelty is then calibrated on whole groups. Copies and time order need no labels.
 
         Returns
         -------
         array or tensor of shape (n_samples, n_components)
             A copy of `embedding_`.
         """
-        embedding = self.fit(X).embedding_
+        embedding = self.fit(X, groups=groups).embedding_
         return embedding.clone() if isinstance(embedding, Tensor) else embedding.copy()
 
     def _seed(self) -> int:
@@ -267,7 +277,7 @@ class TSNE(ReferenceEstimator):
 
     def _affinities(self, X: MatrixLike) -> Affinities:
         return Affinities(
-            X,
+            filled(X, self.missing, self.metric),
             self.perplexity,
             n_neighbors="all" if self.method == "exact" else None,
             metric=self.metric,
@@ -277,15 +287,17 @@ class TSNE(ReferenceEstimator):
             device=self.device,
         )
 
-    def _reference(self, affinities: Affinities, embedding: Tensor) -> ReferenceMap | None:
-        if affinities.index is None:
-            return None
-        perplexity, novelty = affinities.perplexity, None
-        if affinities.space is not None:
-            novelty = cross_fitted_novelty(affinities.values, affinities.space, **affinities.comparison)
-        return ReferenceMap.build(
-            affinities.index, embedding, perplexity=perplexity, dof=self.dof, novelty=novelty
-        )
+    def _keep_reference(
+        self, affinities: Affinities, embedding: Tensor, X: MatrixLike, groups: np.ndarray | None
+    ) -> None:
+        """Keep what new rows will be compared with. A user's own graph gives nothing of the kind."""
+        index, self.reference_ = affinities.index, None
+        if index is not None:
+            self.reference_ = ReferenceMap.build(
+                index, embedding, perplexity=affinities.perplexity, dof=self.dof
+            )
+            has_own_rows = self.missing == "fill" and X is not affinities  # the detector must see the gaps
+            self._judge_by(index, self._checked(X) if has_own_rows else affinities.values, groups)
 
     def _start(self, affinities: Affinities, rank: Tensor, size: float, seed: int) -> Tensor:
         """The starting layout, in the input's row order."""

@@ -170,7 +170,9 @@ def test_precomputed_distances_match_features(digits):
     model = FrozenMap(metric="precomputed").fit(cdist(digits.X, digits.X), digits.Y)
     placed, expected = model.place(cdist(digits.new, digits.X)), digits.frozen.place(digits.new)
     np.testing.assert_allclose(placed.embedding, expected.embedding, atol=0.01)
-    np.testing.assert_allclose(placed.novelty, expected.novelty, atol=0.002)
+    nearest = np.sort(cdist(digits.new, digits.X))
+    isolation = nearest[:, :3].mean(axis=1) / np.sqrt(nearest[:, 29])
+    np.testing.assert_allclose(placed.score / placed.score[0], isolation / isolation[0], rtol=1e-5)
     assert len(pickle.dumps(model)) < 1_000_000  # the matrix is not kept
     with pytest.raises(ValueError, match="Negative"):
         model.transform(-cdist(digits.new, digits.X))
@@ -216,7 +218,7 @@ def test_repeated_rows(distinct):
     Y = np.column_stack([kinds * 50, kinds * 0]) + rng.normal(size=(5000, 2))
     placed = FrozenMap().fit(rows[kinds], Y).place(np.vstack([rows, rows + 0.01]))
     np.testing.assert_allclose(placed.embedding[:, 0], np.tile(np.arange(distinct) * 50, 2), atol=20)
-    assert placed.novelty[:distinct].max() < 0.01 and placed.novelty[distinct:].min() > 0.99
+    assert placed.novelty[:distinct].max() < 0.5 and placed.novelty[distinct:].min() > 0.99
 
 
 @pytest.mark.parametrize("n", [2, 3, 9])

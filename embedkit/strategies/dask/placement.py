@@ -14,7 +14,7 @@ from embedkit.data.types import MatrixLike, Output, VectorLike
 from embedkit.strategies.dask.blocks import Blocks, Collection, is_frame, numbered
 
 if TYPE_CHECKING:
-    from embedkit.strategies.frozen.placement import Placement
+    from embedkit.strategies.placement import Placement
 
 
 def place(model: object, X: MatrixLike) -> LazyPlacement:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from embedkit.affinity import Perplexity, check_perplexity
 from embedkit.affinity.neighbors.distances import resolve_metric
@@ -21,8 +22,7 @@ from embedkit.data.time.timeline import Timeline
 from embedkit.data.time.times import Interval
 from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
 from embedkit.data.validation import device_of
-from embedkit.novelty.crossfit import path_novelty
-from embedkit.strategies.base import MapEstimator
+from embedkit.novelty.detector import Detector
 from embedkit.strategies.dynamic.last_readings import LastReadings
 from embedkit.strategies.dynamic.links import WEIGHTS
 from embedkit.strategies.dynamic.problem import Problem
@@ -30,13 +30,13 @@ from embedkit.strategies.dynamic.results import Steps, SweepPoint
 from embedkit.strategies.dynamic.settings import DynamicSettings, default_stability
 from embedkit.strategies.dynamic.sweep import sweep_point
 from embedkit.strategies.dynamic.updates import Added, UpdateState
-from embedkit.strategies.saving import Saveable
+from embedkit.strategies.placing import PlacingEstimator
 
 _SMALLEST_FRAME = 10
 
 
 # Results take the form of the input, so scikit-learn must not turn them into tables: a stack is none.
-class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """t-SNE of units over time, which move on the map when they really change.
 
     Minimises Σ_t KL(P_t || Q_t) + λ/(2N) · Σ_t Σ_i w_it · |y_i(t) − y_i(t−1)|² over all frames jointly,
@@ -188,15 +188,11 @@ class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):  # type: 
             settings, timeline = problem.settings, problem.timeline
             solution = problem.solve(settings.stability, callback, point_of_row)
             map_steps = step_lengths(solution.points, timeline.previous)
-            comparison: dict[str, Any] = {"metric": settings.metric, "metric_params": settings.metric_params}
-            novelty = None
-            if problem.index is not None:
-                unit = problem.index.distance_unit
-                novelty = path_novelty(values, timeline, space, unit, scale=self.scale, **comparison)
-            self._update_state, self._last_readings = UpdateState.after(problem, solution, novelty)
+            self._update_state, self._last_readings = UpdateState.after(problem, solution)
 
         self._unnamed_units = len(timeline.unit_ids) if ids is None else 0
         self._adopt_space(space, settings.n_components)
+        self._prepare_detector(values, units=timeline.unit)
         self.embedding_ = readings.in_input_form(solution.points[point_of_row])
         self.scope_, self.stability_ = "pooled" if settings.pooled else "frame", settings.stability
         self.kl_divergence_, self.n_iter_ = solution.kl_divergence, solution.n_iter
@@ -246,9 +242,11 @@ class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):  # type: 
                 device = resolve_device(self.device, len(point_of_row), device_of(readings.example))
                 added = online.add(last_readings, self.space_.apply(values), timeline, device, callback)
             else:
-                added = Added(np.empty((0, self._n_features_out), np.float32), *np.empty((3, 0), np.float32))
+                added = Added(np.empty((0, self._n_features_out), np.float32), *np.empty((2, 0), np.float32))
+            self.novelty_ = (
+                self.detector_.assess(values).novelty[point_of_row] if online.settings.pooled else None
+            )
         self.n_frames_, first_frame = online.n_frames, online.n_frames - timeline.n_frames
-        self.novelty_ = added.novelty[point_of_row] if online.settings.pooled else None
         self.steps_ = Steps.of(timeline, (added.input_step, added.map_step), point_of_row, first_frame)
         return readings.in_input_form(added.points[point_of_row])
 
@@ -348,6 +346,17 @@ class DynamicTSNE(Saveable, MapEstimator, auto_wrap_output_keys=None):  # type: 
         return Timeline.of(
             n_rows, ids, self._update_state.next_times(self._last_readings, ids, counted.frame)
         )
+
+    def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
+        if (reference := self._update_state.reference) is None:
+            raise ValueError("In the frame scope a row has a place only within its frame: use `update`.")
+        with computing(self.n_jobs):
+            return dict(reference.collect(values, names, space=self.space_))
+
+    def _detector_from_format_1(self) -> Detector:
+        state = self._update_state
+        rows = state.landmarks[0] if state.landmarks else state.reference.index.indexed_rows(slice(None))
+        return Detector.of_features(rows, self._fitted_space(), state.settings.metric)
 
     def _export_state(self) -> dict[str, Any]:
         return {**super()._export_state(), "last_readings": self._last_readings.to_arrays()}

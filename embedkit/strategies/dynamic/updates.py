@@ -12,7 +12,6 @@ from embedkit.data.time.readings import stack_rows
 from embedkit.data.time.timeline import Timeline, count_within
 from embedkit.data.time.times import Times, elapsed, later_by
 from embedkit.data.types import Matrix
-from embedkit.novelty.calibration import NoveltyScale
 from embedkit.optimize import Phase, descend, random_layout
 from embedkit.optimize.objectives.springs import WithAnchors
 from embedkit.strategies.dynamic.frames import (
@@ -34,12 +33,11 @@ _JITTER = 0.01  # parts newcomers that start from the same landmark
 
 
 class Added(NamedTuple):
-    """One entry per reading. `novelty` is NaN in the frame scope."""
+    """One entry per reading."""
 
     points: np.ndarray
     input_step: np.ndarray
     map_step: np.ndarray
-    novelty: np.ndarray
 
 
 @storable("update_state")
@@ -59,15 +57,13 @@ class UpdateState:
     landmarks: tuple[Matrix, np.ndarray] | None  # otherwise: the features and points of the last full frame
 
     @classmethod
-    def after(
-        cls, problem: Problem, solution: Solution, novelty: NoveltyScale | None
-    ) -> tuple["UpdateState", LastReadings]:
+    def after(cls, problem: Problem, solution: Solution) -> tuple["UpdateState", LastReadings]:
         timeline, features, points = problem.timeline, problem.features, solution.points
         settings, reference, landmarks = problem.settings, None, None
         if problem.index is not None:
             embedding = torch.as_tensor(points, device=problem.device)
             reference = ReferenceMap.build(
-                problem.index, embedding, perplexity=settings.perplexity, dof=settings.dof, novelty=novelty
+                problem.index, embedding, perplexity=settings.perplexity, dof=settings.dof
             )
         else:
             rows = np.flatnonzero(timeline.frame == problem.full_frames[-1])
@@ -148,17 +144,16 @@ class UpdateState:
             placed = self.reference.place(
                 features, *(torch.as_tensor(v, device=device) for v in (anchors, stiffness))
             )
-            points, novelty = placed.embedding.cpu().numpy(), placed.novelty.cpu().numpy()
+            points = placed.embedding.cpu().numpy()
         else:
             steady = known & ~statistics.strayed(steps)
             points = self._map_frame(features, anchors, stiffness, steady, device, callback)
-            novelty = np.full(n, np.nan, np.float32)
 
         self.statistics = statistics
         self.last_time = np.maximum(self.last_time, times.max())
         last_readings.remember(ids, Latest(features, points, times))
         map_steps = np.where(known, np.linalg.norm(points - latest.points, axis=1), np.nan)
-        return Added(points, steps, map_steps, novelty)
+        return Added(points, steps, map_steps)
 
     def _map_frame(
         self, features: Matrix, anchors: np.ndarray, stiffness: np.ndarray, steady: np.ndarray,

@@ -1,91 +1,73 @@
-"""`FrozenMap`, and the `transform` and `place` that it shares with `TSNE`."""
+"""`FrozenMap`, and the insertion of new rows that it shares with `TSNE`."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from torch import Tensor
 
-from embedkit.affinity import Perplexity, build_index, check_perplexity
-from embedkit.core.arguments import check_number, check_seed
+from embedkit.affinity import NeighborIndex, Perplexity, build_index, check_perplexity
+from embedkit.affinity.neighbors.indexes.euclidean import EuclideanIndex
+from embedkit.core.arguments import check_dof, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
+from embedkit.data.labels import group_codes
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import MatrixLike, Metric, MetricParams, Output, RandomState
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike
 from embedkit.data.validation import device_of, like_input
-from embedkit.novelty.crossfit import cross_fitted_novelty
-from embedkit.strategies import dask
-from embedkit.strategies.base import MapEstimator
+from embedkit.novelty.detector import Detector
+from embedkit.novelty.gaps import filled
+from embedkit.novelty.profile import Profile
 from embedkit.strategies.frozen.adoption import check_map
-from embedkit.strategies.frozen.placement import Placement
 from embedkit.strategies.frozen.reference import ReferenceMap
-from embedkit.strategies.saving import Saveable
+from embedkit.strategies.placing import PlacingEstimator
 
 
-class ReferenceEstimator(Saveable, MapEstimator):
+class ReferenceEstimator(PlacingEstimator):
     """An estimator whose fitted `reference_` takes new rows."""
 
-    n_jobs: int | None
     reference_: ReferenceMap | None
     _parts: ClassVar = {"reference": "reference_"}
 
-    def transform(self, X: MatrixLike) -> Output:
-        """Place new rows on the fitted map, which does not move.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (m, n_features)
-            The new rows. Under ``metric="precomputed"``, their (m, n) distances to the reference rows.
-
-        Returns
-        -------
-        ndarray or tensor of shape (m, n_components)
-            The coordinates. Those of a row depend on that row alone.
-        """
-        self._fitted()
-        return dask.transform(self, X) if dask.is_lazy(X) else self._placed(X, ["embedding"])["embedding"]
-
-    def place(self, X: MatrixLike) -> Placement:
-        """Like `transform`, with each row's novelty, divergence and neighbours.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (m, n_features)
-            The new rows.
-
-        Returns
-        -------
-        Placement
-        """
-        reference, _ = self._fitted()
-        if dask.is_lazy(X):
-            return dask.place(self, X)  # type: ignore[return-value]
-        return Placement(**self._placed(X, Placement.ROW_FIELDS), n_reference=reference.index.n_rows)
-
-    def _placed(self, X: MatrixLike, names: Sequence[str]) -> dict[str, Output]:
+    def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
         reference, space = self._fitted()
-        values = space.check(X, owner=type(self).__name__)
         # Limiting the thread pools is a tenth of one row's time, and only a matrix product would use them.
         has_product = space.axes is not None or reference.index.uses_blas
         serial = values.shape[0] == 1 and not has_product and reference.is_complete
         with nullcontext() if serial else computing(self.n_jobs), self._placing_progress() as callback:
-            fields = reference.collect(values, names, space=space, callback=callback)
-        return {name: like_input(field, X) for name, field in fields.items()}
+            return dict(reference.collect(values, names, space=space, callback=callback))
 
     def _placing_progress(self) -> AbstractContextManager[Callback | None]:
         return nullcontext()
 
     def _fitted(self) -> tuple[ReferenceMap, InputSpace]:
-        if not hasattr(self, "reference_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
-        if self.reference_ is None or self.space_ is None:
-            raise ValueError(
-                "This map was fitted to a graph, so new rows have nothing to be compared with. "
-                "Use FrozenMap().fit(X, embedding_) with the rows' features."
-            )
-        return self.reference_, self.space_
+        space = self._fitted_space()
+        assert self.reference_ is not None
+        return self.reference_, space
+
+    def _judge_by(self, index: NeighborIndex, values: Matrix, groups: np.ndarray | None) -> None:
+        """Prepare the detector for the checked rows that `index` was made from."""
+        if index.precomputed:  # at once, as the matrix is not kept
+            self.groups_, self.detector_ = groups, Detector.of_index(index, groups)
+        else:
+            self._prepare_detector(values, groups=groups, metric=index.metric, index=self._judging(index))
+
+    def _judging(self, index: NeighborIndex) -> NeighborIndex | None:
+        """The index, if its rows are neither dense nor Euclidean, so that only it knows what is near."""
+        return None if isinstance(index, EuclideanIndex) or self._fitted_space().axes is not None else index
+
+    def _detector_from_format_1(self) -> Detector:
+        reference, space = self._fitted()
+        index = reference.index
+        if index.precomputed:
+            assert reference.novelty is not None
+            return Detector.of_scores(Profile(), "neighbors", reference.novelty)
+        return Detector.of_features(
+            index.indexed_rows(slice(None)), space, index.metric, index=self._judging(index)
+        )
 
     def _export_state(self) -> dict[str, object]:
         if self.reference_ is not None:
@@ -115,6 +97,8 @@ class FrozenMap(ReferenceEstimator):
         Standardise the columns.
     pca : int, default=None
         Reduce the rows to this many principal components first.
+    missing : {"error", "fill"}, default="error"
+        Whether NaN is refused, or is a gap that the row's other columns fill, in `fit` and in new rows.
     device : {"auto", "cpu", "cuda"} or torch.device, default="auto"
         Where the work is done.
     n_jobs : int, default=None
@@ -166,6 +150,7 @@ class FrozenMap(ReferenceEstimator):
         metric_params: MetricParams = None,
         scale: bool = False,
         pca: int | None = None,
+        missing: str = "error",
         device: DeviceLike = "auto",
         n_jobs: int | None = None,
         random_state: RandomState = None,
@@ -180,13 +165,14 @@ class FrozenMap(ReferenceEstimator):
         self.metric_params = metric_params
         self.scale = scale
         self.pca = pca
+        self.missing = missing
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: MatrixLike, Y: MatrixLike) -> Self:
+    def fit(self, X: MatrixLike, Y: MatrixLike, *, groups: VectorLike = None) -> Self:
         """Adopt a map of the reference rows, keeping its units and origin.
 
         Parameters
@@ -195,29 +181,32 @@ class FrozenMap(ReferenceEstimator):
             The reference rows. Under ``metric="precomputed"``, their (n, n) distances.
         Y : array-like of shape (n, n_components)
             Their coordinates.
+        groups : array-like of shape (n,), default=None
+            Labels, such as the patient, of rows that are alike in a way that new rows will not share.
+            Novelty is then calibrated on whole groups. Copies and time order need no labels.
 
         Returns
         -------
         self
         """
-        dof = check_number("dof", self.dof, low=0.01, high=1000)
+        dof = check_dof(self.dof)
         if self.kernel_scale is not None:
             check_number("kernel_scale", self.kernel_scale, above=0)
         seed = check_seed(self.random_state)
         with computing(self.n_jobs):
-            space, features = InputSpace.fit(X, scale=self.scale, pca=self.pca, metric=self.metric)
+            whole = filled(X, self.missing, self.metric)
+            space, features = InputSpace.fit(whole, scale=self.scale, pca=self.pca, metric=self.metric)
             n = features.shape[0]
-            coordinates = check_map(Y, n, self.n_components)
+            coordinates, codes = check_map(Y, n, self.n_components), group_codes(groups, n)
             perplexity = check_perplexity(self.perplexity, n)
             device = resolve_device(self.device, n, device_of(X))
             index = build_index(features, self.metric, self.metric_params, device)
             reference = ReferenceMap(index, torch.tensor(coordinates, device=device), perplexity, dof)
             reference.adopt(self.kernel_scale, seed)
-            comparison = {"scale": self.scale, "metric": self.metric, "metric_params": self.metric_params}
-            reference.novelty = cross_fitted_novelty(X, space, **comparison) or reference.novelty
             self.reference_, self.kernel_scale_ = reference.complete(), reference.kernel_scale
-        self.embedding_ = like_input(coordinates, Y)
-        self._adopt_space(space, coordinates.shape[1])
+            self.embedding_ = like_input(coordinates, Y)
+            self._adopt_space(space, coordinates.shape[1])
+            self._judge_by(index, space.check(X, finite=False), codes)
         return self
 
     def _placing_progress(self) -> AbstractContextManager[Callback | None]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import (
-    Conditional,
     NeighborIndex,
     Neighbors,
     Perplexity,
@@ -29,13 +28,15 @@ from embedkit.core.threads import slices
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix
 from embedkit.forces.centroid_tree import CentroidTree, spatial_order
-from embedkit.novelty.calibration import CALIBRATION_ROWS, SCORED_NEIGHBORS, NoveltyScale, isolation
+from embedkit.novelty.calibration import NoveltyScale
+from embedkit.novelty.views.isolation import SCORED_NEIGHBORS, isolation
 from embedkit.optimize.insertion import insert
 from embedkit.optimize.objectives.conditional import NewRows
 from embedkit.strategies.frozen.adoption import MapSample, in_units
-from embedkit.strategies.frozen.placement import Placement
+from embedkit.strategies.placement import Placement
 
 _REPORTED_NEIGHBORS = 15
+_CHECKED_ROWS = 4096
 _NEAR_COPY, _COPY = 0.1, 1e-3  # the nearest distance as a share of the next
 _STIFFEST = 1e8
 
@@ -53,7 +54,7 @@ class _ScaledMap(NamedTuple):
 class ReferenceMap:
     """The tensors behind `FrozenMap` and `TSNE.place`. Make one with `build`.
 
-    `order` and `novelty` are worked out on first use, so that a fit which places nothing pays nothing.
+    `order` is worked out on first use, so that a fit which places nothing pays nothing.
     """
 
     index: NeighborIndex
@@ -62,7 +63,7 @@ class ReferenceMap:
     dof: float
     kernel_scale: float = 1.0
     order: Tensor | None = None  # the map's `spatial_order`
-    novelty: NoveltyScale | None = None
+    novelty: NoveltyScale | None = None  # of the rows' isolation; only format 1 has it
 
     def check_stored(self) -> None:
         n = self.index.n_rows
@@ -76,28 +77,24 @@ class ReferenceMap:
 
     @classmethod
     def build(
-        cls,
-        index: NeighborIndex,
-        embedding: Tensor,
-        *,
-        perplexity: Perplexity = 30.0,
-        dof: float = 1.0,
-        novelty: NoveltyScale | None = None,
+        cls, index: NeighborIndex, embedding: Tensor, *, perplexity: Perplexity = 30.0, dof: float = 1.0
     ) -> "ReferenceMap":
         """For a t-SNE map of the index's rows. `embedding` lies on the index's device."""
-        reference = cls(index, embedding.clone(), check_perplexity(perplexity), float(dof), novelty=novelty)
-        if index.precomputed:  # the matrix is the caller's, is n × n, and is of no use to new rows
-            reference.index = reference.complete().index.without_distances()
-        return reference
+        # A precomputed matrix is the caller's, is n × n, and is of no use to new rows.
+        return cls(index.without_distances(), embedding.clone(), check_perplexity(perplexity), float(dof))
 
     def adopt(self, kernel_scale: float | None, seed: int) -> None:
         """For anybody's map: check that it is one of the index's rows, and estimate a missing scale."""
-        n_pairs = min(self.index.n_rows, CALIBRATION_ROWS) * self._k
-        n_bytes = n_pairs * (40 + 24 * self.embedding.shape[1])
-        job = f"Checking a map over {self._k:,} neighbours"
-        require_memory(n_bytes, self.embedding.device, job, "Use a lower perplexity.")
-        rows, (found, p) = self._calibrate(seed)
-        sample = MapSample.of(self.embedding, rows, found, p)
+        n, device = self.index.n_rows, self.embedding.device
+        n_bytes = min(n, _CHECKED_ROWS) * self._k * (40 + 24 * self.embedding.shape[1])
+        require_memory(
+            n_bytes, device, f"Checking a map over {self._k:,} neighbours", "Use a lower perplexity."
+        )
+        chosen = generator(seed, "calibration").choice(n, min(n, _CHECKED_ROWS), replace=False)
+        rows = torch.as_tensor(np.sort(chosen), device=device)
+        sample = MapSample.of(
+            self.embedding, rows, *own_probabilities(self.index, self.perplexity, self._k, rows)
+        )
         sample.check_correspondence()
         self.order = spatial_order(sample.points)
         self.kernel_scale = float(kernel_scale or sample.kernel_scale(self.order, self.dof))
@@ -105,28 +102,17 @@ class ReferenceMap:
 
     def complete(self) -> "ReferenceMap":
         """Do now the work that the first placement would do."""
-        if self.novelty is None:
-            self._calibrate(0)
         self._scaled_map  # noqa: B018
         return self
 
     @property
     def is_complete(self) -> bool:
-        return self.novelty is not None and "_scaled_map" in vars(self)
+        return "_scaled_map" in vars(self)
 
     @cached_property
     def _k(self) -> int:
         others = self.index.n_rows - 1
         return max(neighbor_count(self.perplexity, others), min(SCORED_NEIGHBORS, others))
-
-    def _calibrate(self, seed: int) -> tuple[Tensor, Conditional]:
-        """Learn what ordinary rows score; returns the sample and its neighbours."""
-        n = self.index.n_rows
-        sample = np.sort(generator(seed, "calibration").choice(n, min(n, CALIBRATION_ROWS), replace=False))
-        rows = torch.as_tensor(sample, device=self.embedding.device)
-        conditional = own_probabilities(self.index, self.perplexity, self._k, rows)
-        self.novelty = NoveltyScale.fit(_score(conditional.neighbors))
-        return rows, conditional
 
     @cached_property
     def _scaled_map(self) -> _ScaledMap:
@@ -137,9 +123,9 @@ class ReferenceMap:
         return _ScaledMap(origin, points, CentroidTree.build(points[self.order]))
 
     def place(self, features: Matrix, anchors: Tensor, anchor_weights: Tensor) -> Placement:
-        """Place preprocessed rows, adding weight · |y - anchor|² to each one's cost. Returns tensors."""
-        fields = self.collect(features, Placement.ROW_FIELDS, springs=(anchors, anchor_weights))
-        return Placement(**fields, n_reference=self.index.n_rows)
+        """Place preprocessed rows on springs: see `collect`. Returns tensors, and judges no novelty."""
+        fields = self.collect(features, Placement.MAP_FIELDS, springs=(anchors, anchor_weights))
+        return Placement(**fields, novelty=None, n_reference=self.index.n_rows)
 
     def collect(
         self,
@@ -150,7 +136,10 @@ class ReferenceMap:
         callback: Callback | None = None,
         springs: tuple[Tensor, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """The named fields of a `Placement`, in chunks so that only the results grow with the rows."""
+        """The named fields of a `Placement`, or "isolation", in chunks so that only the results grow.
+
+        `springs` are (m, c) anchors and (m,) weights, which add weight · |y - anchor|² to each row's cost.
+        """
         m, width = values.shape[0], self.index.query_width(values)
         chunks = slices(m, 4 * chunk_elements(self.embedding.device) // max(self._k, width)) or [slice(0, 0)]
         parts = []
@@ -195,10 +184,8 @@ class _Chunk:
     kl: Tensor
 
     @property
-    def novelty(self) -> Tensor:
-        scale = self.reference.complete().novelty
-        assert scale is not None
-        return torch.as_tensor(scale(_score(self.found).cpu().numpy()), device=self.p.device)
+    def isolation(self) -> Tensor:
+        return torch.from_numpy(isolation(self.found.distances.cpu().numpy()))
 
     @property
     def neighbors(self) -> Tensor:
@@ -216,10 +203,6 @@ class _Chunk:
 
     def progress(self, step: int, n_steps: int) -> Progress:
         return Progress(step, n_steps, lambda: self.embedding, lambda: float(self.kl.mean()))
-
-
-def _score(found: Neighbors) -> Tensor:
-    return isolation(found.distances[:, :SCORED_NEIGHBORS])
 
 
 def _closeness(distances: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The scikit-learn face of parametric t-SNE."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,22 +9,23 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from scipy.spatial import KDTree
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from embedkit.affinity import Affinities, Perplexity, check_perplexity, own_probabilities
 from embedkit.core.arguments import check_choice, check_integer
-from embedkit.core.device import DeviceLike, resolve_device
+from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.modelfile import FilePath
 from embedkit.core.progress import Callback, reporting
-from embedkit.data.labels import on_host
+from embedkit.data.labels import group_codes, on_host
 from embedkit.data.matrices import sample_rows
+from embedkit.data.missing import check_missing
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
 from embedkit.data.validation import as_matrix, device_of, like_input
-from embedkit.strategies import dask
-from embedkit.strategies.base import MapEstimator
-from embedkit.strategies.frozen import Placement
+from embedkit.novelty.detector import Detector
+from embedkit.novelty.gaps import filled
+from embedkit.novelty.profile import Profile
+from embedkit.novelty.views.patches import Patches
 from embedkit.strategies.frozen.adoption import MapSample, check_map
 from embedkit.strategies.parametric.export import write_onnx
 from embedkit.strategies.parametric.extension import extend
@@ -32,13 +33,13 @@ from embedkit.strategies.parametric.fitting import train, training, untrained_mo
 from embedkit.strategies.parametric.model import Model
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.stream import Drift, StreamBatch, is_row, read_item
-from embedkit.strategies.saving import Saveable
+from embedkit.strategies.placing import PlacingEstimator
 from embedkit.strategies.standard import TSNE
 
 _VOTERS = 5
 
 
-class ParametricTSNE(Saveable, MapEstimator):
+class ParametricTSNE(PlacingEstimator):
     """A network trained on the t-SNE objective, so that a new row costs one forward pass.
 
     Parameters
@@ -76,6 +77,8 @@ class ParametricTSNE(Saveable, MapEstimator):
         Standardise the columns first.
     pca : int, default=None
         Reduce to this many principal components first.
+    missing : {"error", "fill"}, default="error"
+        Whether NaN is refused, or is a gap that the row's other columns fill, in `fit` and in new rows.
     device : str or torch.device, default="auto"
         "auto", "cpu" or "cuda".
     n_jobs : int, default=None
@@ -140,6 +143,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         drift_window: int = 1000,
         scale: bool = False,
         pca: int | None = None,
+        missing: str = "error",
         device: DeviceLike = "auto",
         n_jobs: int | None = None,
         random_state: RandomState = None,
@@ -163,13 +167,21 @@ class ParametricTSNE(Saveable, MapEstimator):
         self.drift_window = drift_window
         self.scale = scale
         self.pca = pca
+        self.missing = missing
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
         self.callback = callback
 
-    def fit(self, X: MatrixLike | Affinities, y: VectorLike = None, *, embedding: MatrixLike = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike | Affinities,
+        y: VectorLike = None,
+        *,
+        embedding: MatrixLike = None,
+        groups: VectorLike = None,
+    ) -> Self:
         """Train the network.
 
         Parameters
@@ -179,13 +191,19 @@ class ParametricTSNE(Saveable, MapEstimator):
         y : ignored
         embedding : array-like of shape (n, n_components), default=None
             The rows' places on an existing map. The network imitates it, and stays in its units and origin.
+        groups : array-like of shape (n,), default=None
+            Labels, such as the patient, of rows that are alike in a way that new rows will not share.
+            Novelty is then calibrated on whole groups. Copies and time order need no labels.
 
         Returns
         -------
         self
         """
         settings = NetworkSettings.of(self.get_params(deep=False))
-        values, metric, device = self._training_rows(X)
+        with computing(self.n_jobs):
+            whole = X if isinstance(X, Affinities) else filled(X, self.missing)
+        values, metric, device = self._training_rows(whole)
+        codes = group_codes(groups, values.shape[0])
         start = None if embedding is None else _given_map(embedding, values.shape[0], settings, device)
         with training(settings, device, self.n_jobs) as generator:
             if isinstance(X, Affinities):
@@ -193,7 +211,7 @@ class ParametricTSNE(Saveable, MapEstimator):
                 model, inputs = untrained_model(settings, X.space, values, metric, generator)
                 affinities = X
             else:
-                space, features = InputSpace.fit(X, scale=self.scale, pca=self.pca)
+                space, features = InputSpace.fit(whole, scale=self.scale, pca=self.pca)
                 model, inputs = untrained_model(settings, space, values, metric, generator)
                 affinities = self._affinities(features, self.perplexity, device)
             if start is not None:
@@ -205,15 +223,21 @@ class ParametricTSNE(Saveable, MapEstimator):
                 history, kl = train(
                     model.network, inputs, affinities, start, settings, generator, callback, keep_frame=given
                 )
-            self.embedding_ = like_input(model.apply(values, self.n_jobs, novelty=False)[0], X)
+            self.embedding_ = like_input(model.apply(values, self.n_jobs), X)
         self.history_, self.kl_divergence_, self.n_iter_ = history, kl, sum(map(len, history.values()))
         for stale in ("shift_", "_map_index"):
             self.__dict__.pop(stale, None)
         self._adopt(model, settings)
+        self._prepare_detector(values if whole is X else self._checked(X), groups=codes, metric=metric)
         return self
 
     def fit_transform(
-        self, X: MatrixLike | Affinities, y: VectorLike = None, *, embedding: MatrixLike = None
+        self,
+        X: MatrixLike | Affinities,
+        y: VectorLike = None,
+        *,
+        embedding: MatrixLike = None,
+        groups: VectorLike = None,
     ) -> Output:
         """Train as `fit` does, with the same arguments.
 
@@ -222,7 +246,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         array of shape (n, n_components)
             The coordinates of the training rows.
         """
-        points = self.fit(X, embedding=embedding).embedding_
+        points = self.fit(X, embedding=embedding, groups=groups).embedding_
         return points.clone() if isinstance(points, Tensor) else points.copy()
 
     def partial_fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
@@ -243,7 +267,8 @@ class ParametricTSNE(Saveable, MapEstimator):
         if not hasattr(self, "_model"):
             return self.fit(X)
         old, settings = self._model, self._settings
-        values = self._checked(X)
+        given = self._checked(X)
+        values, detector = self._filled(given), self.detector_
 
         def make_map(rows: Matrix) -> Tensor:
             perplexity = min(float(np.max(self.perplexity)), (rows.shape[0] - 1) / 3)
@@ -255,50 +280,12 @@ class ParametricTSNE(Saveable, MapEstimator):
             reporting(self.callback, self.verbose, "network") as callback,
         ):
             model, self.shift_, history = extend(old, values, settings, make_map, generator, callback)
+            self.detector_ = detector.including(given) if self.shift_.n_added else detector
         if history:
             self.history_ = {**self.history_, "extend": self.history_.get("extend", []) + history["imitate"]}
             self.n_iter_ += len(history["imitate"])
         self._adopt(model, settings)
         return self
-
-    def transform(self, X: MatrixLike) -> Output:
-        """Map new rows.
-
-        Parameters
-        ----------
-        X : array-like or Dask collection of shape (m, n_features)
-
-        Returns
-        -------
-        array of shape (m, n_components)
-            A tensor for a tensor, and lazy for a Dask collection.
-        """
-        if dask.is_lazy(X):
-            return dask.transform(self._fitted(), X)
-        return like_input(self._apply(self._checked(X), novelty=False)[0], X)
-
-    def place(self, X: MatrixLike) -> Output:
-        """Map new rows, and judge their novelty.
-
-        Parameters
-        ----------
-        X : array-like or Dask collection of shape (m, n_features)
-
-        Returns
-        -------
-        Placement
-            A network keeps no training rows, so `neighbors` are the five nearest of them on the map, which
-            `transfer` gives equal `weights`. `kl` and `distances` are None.
-        """
-        if dask.is_lazy(X):
-            return dask.place(self._fitted(), X)
-        embedding, novelty = self._apply(self._checked(X), novelty=True)
-        n = len(self.embedding_)
-        neighbors = self._map_index.query(embedding, range(1, min(_VOTERS, n) + 1))[1]
-        weights = np.full(neighbors.shape, 1 / neighbors.shape[1], np.float32)
-        fields = {"embedding": embedding, "novelty": novelty, "neighbors": neighbors, "weights": weights}
-        fields = {name: like_input(field, X) for name, field in fields.items()}
-        return Placement(**fields, kl=None, distances=None, n_reference=n)
 
     def stream(
         self, items: Iterable[MatrixLike], *, novelty: bool = False, on_error: str = "raise"
@@ -318,7 +305,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         iterator of arrays, or of StreamBatch
             One result for each item.
         """
-        self._fitted()
+        self._fitted_space()
         flag = check_choice("on_error", on_error, ("raise", "flag")) == "flag"
         if hasattr(items, "columns") or isinstance(items, str | bytes | Mapping):
             raise ValueError("stream takes an iterable of rows or batches. For one table, pass [table].")
@@ -326,7 +313,7 @@ class ParametricTSNE(Saveable, MapEstimator):
         return self._results(iter(items), drift, flag)
 
     def to_onnx(self, path: FilePath, *, dtype: DTypeLike | None = None) -> None:
-        """Export `module_`, preprocessing included, with the input "X" and the output "Y".
+        """Export the whole model, with the input "X" and the outputs "Y", "score" and "novelty".
 
         Parameters
         ----------
@@ -334,12 +321,13 @@ class ParametricTSNE(Saveable, MapEstimator):
         dtype : {float32, float64}, default=None
             The input's type. By default float32, unless the training data needed float64's precision.
         """
-        write_onnx(self._fitted()._model, path, dtype)
+        detector = self.detector_
+        write_onnx(self._model, detector, path, dtype)
 
     def _results(self, items: Iterator[MatrixLike], drift: Drift | None, flag: bool) -> Iterator[Output]:
-        n_read = 0
+        n_read, gaps = 0, check_missing(self.missing, self.metric)
         for item in items:
-            values, faults = read_item(item, self._model.scaling.space)
+            values, faults = read_item(item, self._model.scaling.space, gaps)
             errors = {n_read + row: fault for row, fault in faults.items()}
             if errors and not flag:
                 row, fault = next(iter(errors.items()))
@@ -347,25 +335,32 @@ class ParametricTSNE(Saveable, MapEstimator):
             n_read += values.shape[0]
             bad = np.zeros(values.shape[0], bool)
             bad[list(faults)] = True
-            embedding, novelty = self._apply(values[~bad] if faults else values, novelty=drift is not None)
-            single = is_row(item)
+            good, single = values[~bad] if faults else values, is_row(item)
+            embedding = self._model.apply(self._filled(good) if gaps else good, self.n_jobs)
             if drift is None:
                 yield _aligned(embedding, bad, item, single)
             else:
-                state = drift.update(novelty, len(self._model.summary.scale.scores))
+                with self._threads_for(good):
+                    novelty = self.detector_.assess(good).novelty
+                state = drift.update(novelty, len(self.detector_.scale.scores))
                 fields = (_aligned(part, bad, item, single) for part in (embedding, novelty))
                 yield StreamBatch(next(fields), next(fields), bad[0] if single else bad, errors, *state)
 
-    def _fitted(self) -> Self:
-        if not hasattr(self, "_model"):
-            check_is_fitted(self, "module_")
-        return self
+    def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
+        embedding = self._model.apply(values, self.n_jobs)
+        if "neighbors" not in names:
+            return {"embedding": embedding}
+        # A network keeps no training rows, so the nearest of them on the map stand in.
+        neighbors = self._map_index.query(embedding, range(1, min(_VOTERS, len(self.embedding_)) + 1))[1]
+        weights = np.full(neighbors.shape, 1 / neighbors.shape[1], np.float32)
+        return {"embedding": embedding, "neighbors": neighbors, "weights": weights}
 
-    def _checked(self, X: MatrixLike) -> Matrix:
-        return self._fitted()._model.scaling.space.check(X, owner=type(self).__name__)
-
-    def _apply(self, values: Matrix, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
-        return self._model.apply(values, self.n_jobs, novelty=novelty)
+    def _detector_from_format_1(self) -> Detector:
+        scaling, summary = self._model.scaling, self._model.summary
+        assert summary.scale is not None
+        patches = Patches.of_spheres(on_host(summary.centres), on_host(summary.radii))
+        profile = Profile(scaling.frame, patches=patches, angular=scaling.angular)
+        return Detector.of_scores(profile, "local", summary.scale, scaling.space)
 
     @cached_property
     def _map_index(self) -> KDTree:

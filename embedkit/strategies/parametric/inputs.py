@@ -10,7 +10,6 @@ from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import (
     ANGULAR,
     column_moments,
-    dense,
     directions,
     principal_axes,
     robust_frame,
@@ -67,17 +66,13 @@ class InputScaling:
 
     @property
     def width(self) -> int:
-        return self.frame.n_features if self.frame.axes is None else self.frame.axes.shape[1]
+        return self.frame.width
 
     def points(self, values: Matrix) -> np.ndarray:
-        """Checked rows as novelty sees them: the inputs, then the length that any axes leave out."""
+        """The inputs of checked rows, then the length that any axes leave out."""
         rows = self.space.apply(values)
         rows = directions(rows, self.angular) if self.angular else rows
-        if self.frame.axes is None:
-            return self.frame.apply(dense(rows))
-        inputs = self.frame.apply(rows)
-        left_out = self.frame.left_out(rows, inputs)
-        return np.column_stack([inputs, np.sqrt(left_out.clip(0, 1e30)).astype(np.float32)])
+        return self.frame.points(rows)
 
     def inputs(self, points: Points) -> Points:
         """What the network is given for these `points`, an array or a tensor."""

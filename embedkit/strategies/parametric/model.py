@@ -37,10 +37,10 @@ class Model:
         parts = OrderedDict(prepare=self.scaling.as_module().to(self.device), network=self.network)
         return nn.Sequential(parts).eval()
 
-    def apply(self, values: Matrix, n_jobs: int | None, *, novelty: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinates of checked rows and, if asked for, their novelty."""
+    def apply(self, values: Matrix, n_jobs: int | None) -> np.ndarray:
+        """The coordinates of checked rows."""
         n, scaling, kernels = values.shape[0], self.scaling, self._current_kernels()
-        embedding, novelties = np.empty((n, self.n_components), np.float32), np.empty(n * novelty, np.float32)
+        embedding = np.empty((n, self.n_components), np.float32)
 
         def fill(rows: slice) -> None:
             points = scaling.points(values[rows])
@@ -49,17 +49,15 @@ class Model:
             else:
                 inputs = torch.from_numpy(scaling.inputs(points)).to(self.device)
                 embedding[rows] = self.network.predict(inputs).cpu().numpy()
-            if novelty:
-                novelties[rows] = self.summary.novelty(points)
 
         if kernels and n <= _FEW_ROWS and scaling.space.axes is None and scaling.frame.axes is None:
             fill(slice(n))  # no library starts threads here, and limiting them would take longer than this
-            return embedding, novelties
+            return embedding
         size = block_rows(self.device)
         with computing(n_jobs):
             # Two blocks even for a few hundred rows, so that a stream uses more than one core.
             parallel_map(fill, slices(n, min(size, max(_FEW_ROWS, (n + 1) // 2)) if kernels else size))
-        return embedding, novelties
+        return embedding
 
     def _current_kernels(self) -> ArrayFunction | None:
         """The network's kernels hold a copy of its weights, which the user may have changed since."""

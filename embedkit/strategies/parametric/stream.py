@@ -77,17 +77,18 @@ def _has_cells(item: object) -> bool:
     return isinstance(item, list | tuple | Mapping) or len(getattr(item, "shape", ())) > 0
 
 
-def read_item(item: MatrixLike, space: InputSpace) -> tuple[Matrix, dict[int, str]]:
+def read_item(item: MatrixLike, space: InputSpace, gaps: bool = False) -> tuple[Matrix, dict[int, str]]:
     """An item's rows, and what is wrong with each bad one by position. A bad row's values mean nothing."""
     rows = [item] if is_row(item) else item
     values, errors = _read_rows(rows, space) if isinstance(rows, list | tuple) else _read_table(rows, space)
-    finite = np.isfinite(values.data if is_sparse(values) else values)
+    usable = (lambda cells: ~np.isinf(cells)) if gaps else np.isfinite
+    finite = usable(values.data if is_sparse(values) else values)
     if finite.all():
         return values, errors
     faulty = scipy.sparse.coo_array(values).row[~finite] if is_sparse(values) else np.nonzero(~finite)[0]
     for row in np.unique(faulty).tolist():
         cells = dense(values[row : row + 1])[0]
-        column = int(np.isfinite(cells).argmin())
+        column = int(usable(cells).argmin())
         name = repr(space.columns[column]) if space.columns else column
         errors[row] = f"column {name} is {'missing or NaN' if np.isnan(cells[column]) else 'infinite'}"
     return values, dict(sorted(errors.items()))

@@ -1,17 +1,14 @@
 """What the training rows looked like, in a size that does not depend on their number."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from embedkit.affinity.kmeans import group_means
-from embedkit.core.kernels import as_array, uses_kernels
 from embedkit.core.modelfile.codec import storable
 from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale
-from embedkit.strategies.parametric.networks.codebook import Codebook, kmeans, nearest, shuffled
+from embedkit.strategies.parametric.networks.codebook import kmeans, shuffled
 
 _MOST_CELLS = 1024
 _ROWS_PER_CELL = 8
@@ -20,20 +17,20 @@ _BLEND_NEIGHBORS = 6
 
 
 def held_out_count(n: int) -> int:
-    """Rows to keep away from everything that novelty is measured with, so that they can calibrate it."""
+    """Rows that neither the cells nor the input scaling see, so that new rows can be compared with them."""
     return min(CALIBRATION_ROWS, max(1, n // 3))
 
 
 @storable("training_summary")
 @dataclass
 class Summary:
-    """k-means cells of the training rows. A row's score is its distance to the nearest one."""
+    """k-means cells of the training rows. `partial_fit` draws stand-ins for the rows from them."""
 
     centres: Tensor  # (cells, width)
     radii: Tensor  # (cells,) root mean square distance of a cell's rows
     counts: Tensor  # (cells,) training rows that each stands for
     grain: Tensor  # (width,) how rows scatter about their centres, of length one
-    scale: NoveltyScale
+    scale: NoveltyScale | None = None  # of the distance to the nearest cell; only format 1 has it
 
     def check_stored(self) -> None:
         count, width = self.centres.shape
@@ -43,9 +40,9 @@ class Summary:
 
     @classmethod
     def fit(cls, points: Tensor, generator: torch.Generator, earlier: "Summary | None" = None) -> "Summary":
-        """Summarise shuffled `points`, the last of which calibrate, on top of an `earlier` summary."""
+        """Summarise shuffled `points`, on top of an `earlier` summary."""
         n, n_held = len(points), held_out_count(len(points))
-        members, held = points[:-n_held], points[-n_held:]
+        members = points[:-n_held]
         wanted = _MOST_CELLS if earlier is None else _MOST_CELLS * n // (n + int(earlier.counts.sum())) + 16
         centres, cells = kmeans(members, max(1, min(wanted, len(members) // _ROWS_PER_CELL)), generator)
         scatter = (members - centres[cells]).square()
@@ -62,32 +59,7 @@ class Summary:
             before = earlier.centres, earlier.radii, earlier.counts
             parts, grain = [torch.cat(pair) for pair in zip(before, parts, strict=True)], earlier.grain
         grain = grain / grain.norm().clamp(min=1e-12)
-        summary = cls(parts[0], parts[1], parts[2], grain, NoveltyScale(np.zeros(1)))
-        scores = summary.scores(as_array(held.cpu()))
-        if earlier is not None:
-            scores = _pooled(earlier.scale.scores, float(earlier.counts.sum()), scores, n)
-        summary.scale = NoveltyScale.fit(scores)
-        return summary
-
-    def scores(self, points: np.ndarray) -> np.ndarray:
-        if uses_kernels(self.centres):
-            cells, squared = self._codebook.nearest(points)
-        else:
-            found = nearest(torch.from_numpy(points).to(self.centres.device), self.centres)
-            cells, squared = (part.cpu().numpy() for part in found)
-        return np.sqrt(squared) / self._units[cells]
-
-    def novelty(self, points: np.ndarray) -> np.ndarray:
-        return self.scale(self.scores(points))
-
-    @cached_property
-    def _codebook(self) -> Codebook:
-        return Codebook(self.centres)
-
-    @cached_property
-    def _units(self) -> np.ndarray:
-        """Halfway to measuring in a cell's own radius: sparse clusters get room, and tight ones no alarms."""
-        return self.radii.sqrt().cpu().numpy()
+        return cls(parts[0], parts[1], parts[2], grain)
 
     def _nearby(self) -> torch.return_types.topk:
         """Each centre's nearest centres, itself first."""
@@ -112,12 +84,3 @@ class Summary:
             step *= (radii / step.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
             scatter += step * torch.empty_like(radii).normal_(0, 0.3, generator=generator)
         return starts + scatter
-
-
-def _pooled(first: np.ndarray, n_first: float, second: np.ndarray, n_second: float) -> np.ndarray:
-    """Two samples of scores as one, each in proportion to the rows that it stands for."""
-    share = max(len(first) / n_first, len(second) / n_second)
-    share = min(share, CALIBRATION_ROWS / (n_first + n_second))
-    parts = (first, n_first), (second, n_second)
-    levels = [np.linspace(0, 1, max(1, round(share * n)) + 2)[1:-1] for _, n in parts]
-    return np.concatenate([np.quantile(part[0], at) for part, at in zip(parts, levels, strict=True)])

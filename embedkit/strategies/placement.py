@@ -1,6 +1,6 @@
 """The result of placing rows on a map, and what their neighbours say about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import ClassVar
 
@@ -25,12 +25,16 @@ class Placement:
     novelty : ndarray of shape (m,)
         The share of ordinary rows that look less unusual, judged in the input space. Flagging rows above
         0.99 raises about 1% false alarms.
+    score : ndarray of shape (m,)
+        How far out the row is: 1 where `novelty` is 0.99, and unbounded, so that 10σ and 100σ differ.
     kl : ndarray of shape (m,)
         The conditional KL divergence. It is high where a row's neighbours are far apart on the map.
+        A network has none.
     neighbors : ndarray of shape (m, k)
         The positions of the nearest reference rows, nearest first; -1 where sparse distances lack one.
+        A network keeps no rows, so it gives the five that are nearest on the map.
     distances : ndarray of shape (m, k)
-        Their distances in the input.
+        Their distances in the input. A network has none.
     weights : ndarray of shape (m, k)
         Their shares of the row's affinity, which sum to one.
     n_reference : int
@@ -55,8 +59,10 @@ class Placement:
     distances: Output
     weights: Output
     n_reference: int
+    score: Output = field(default=None, kw_only=True)
 
-    ROW_FIELDS: ClassVar = ("embedding", "novelty", "kl", "neighbors", "distances", "weights")
+    MAP_FIELDS: ClassVar = ("embedding", "kl", "neighbors", "distances", "weights")
+    ROW_FIELDS: ClassVar = (*MAP_FIELDS, "novelty", "score")
 
     def __len__(self) -> int:
         return len(self.embedding)

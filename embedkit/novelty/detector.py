@@ -1,0 +1,210 @@
+"""The one detector behind every estimator's `place`, `contributions` and `calibrate`."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from embedkit.affinity import NeighborIndex
+from embedkit.core.modelfile.codec import storable
+from embedkit.core.threads import parallel_map, slices
+from embedkit.data.labels import NOVEL_ABOVE
+from embedkit.data.matrices import BLOCK_ELEMENTS, dense, sample_rows
+from embedkit.data.missing import gaps_of, has_gaps, with_column_means
+from embedkit.data.preprocessing import InputSpace
+from embedkit.data.types import Matrix, Metric, is_sparse
+from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale, ViewLimit
+from embedkit.novelty.profile import Profile
+from embedkit.novelty.reference_rows import Comparison, ReferenceRows
+from embedkit.novelty.views.isolation import held_out_isolation
+from embedkit.novelty.whitening import Whitening
+
+FEWEST_ORDINARY_ROWS = 20  # to set a limit from
+_FEWEST_NEW_ROWS = 5
+_BLOCK_ROWS = 1024
+
+
+class Assessment(NamedTuple):
+    """For each row, a score that is 1 at the limit, and its rank among ordinary rows' scores."""
+
+    score: np.ndarray
+    novelty: np.ndarray
+
+
+@storable("novelty_detector")
+@dataclass
+class Detector:
+    """Judges checked rows, with or without gaps, each on its own. It keeps no rows and never changes.
+
+    A row's score is that of the view in which it is farthest out, in the profile that suits it best. Under
+    some metrics one view is the row's `isolation` among its neighbours on the map's index: see `needs_index`.
+    """
+
+    profiles: list[Profile]  # that of the fit, and one for each population taken in since
+    scale: NoveltyScale
+    comparison: Comparison
+    space: InputSpace | None = None  # applied first, for a format 1 model, which lacks its raw rows
+
+    def check_stored(self) -> None:
+        if not self.profiles or not all(profile.limits for profile in self.profiles):
+            raise ValueError("the detector has no views")
+
+    @classmethod
+    def fit(cls, reference: ReferenceRows) -> Self:
+        profile, scores = reference.learn()
+        return cls([profile], NoveltyScale.fit(scores), reference.comparison)
+
+    @classmethod
+    def of_index(cls, index: NeighborIndex, groups: np.ndarray | None = None) -> Self:
+        """For rows of which only the distances are known."""
+        rows = sample_rows(index.n_rows, CALIBRATION_ROWS)
+        return cls.of_scores(
+            Profile(), "neighbors", NoveltyScale.fit(held_out_isolation(index, rows, groups))
+        )
+
+    @classmethod
+    def of_scores(
+        cls, profile: Profile, view: str, scale: NoveltyScale, space: InputSpace | None = None
+    ) -> Self:
+        """With one view, whose distances for ordinary rows are known."""
+        limit = ViewLimit.fit(scale.scores, leading=True)
+        profile = replace(profile, limits={view: limit})
+        return cls([profile], NoveltyScale(limit(scale.scores)), Comparison(profile.angular), space)
+
+    @classmethod
+    def of_features(
+        cls,
+        features: Matrix,
+        space: InputSpace,
+        metric: Metric,
+        *,
+        units: np.ndarray | None = None,
+        index: NeighborIndex | None = None,
+    ) -> Self:
+        """For a model that has its rows only as `space` made them."""
+        reference = ReferenceRows.take(features, Comparison.of(metric), units=units, index=index)
+        return replace(cls.fit(reference), space=space)
+
+    @property
+    def needs_index(self) -> bool:
+        return "neighbors" in self.profiles[0].limits
+
+    @property
+    def whitening(self) -> Whitening | None:
+        return self.profiles[0].whitening
+
+    def assess(self, values: Matrix, isolation: np.ndarray | None = None) -> Assessment:
+        """Both results are float32, and NaN for a row that has nothing but gaps."""
+        scores = self._scores(values, isolation)
+        if has_gaps(values):
+            scores[gaps_of(values).sum(axis=1) == values.shape[1]] = np.nan
+        return Assessment((scores / self.scale.limit).clip(max=1e38).astype(np.float32), self.scale(scores))
+
+    def views(self, values: Matrix, isolation: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Each view's scores, which are 1 at its own limit, in the profile that suits each row best."""
+        found = [self._views(profile, values, isolation) for profile in self.profiles]
+        best, zeros = (
+            np.argmin([_highest(views, values) for views in found], axis=0),
+            np.zeros(values.shape[0]),
+        )
+        names = dict.fromkeys(name for views in found for name in views)
+        rows = np.arange(len(best))
+        return {name: np.array([views.get(name, zeros) for views in found])[best, rows] for name in names}
+
+    def contributions(self, values: Matrix) -> np.ndarray:
+        """(m, n_features) float32 shares of each row's score, which sum to one. A gap has none."""
+        if self.profiles[0].frame is None:
+            raise ValueError("Precomputed distances have no columns that could explain a score.")
+        shares = np.zeros(values.shape, np.float32)
+
+        def explain(rows: slice) -> None:
+            blame = self._blame(values[rows])
+            blame[np.isnan(dense(values[rows]))] = 0
+            totals = blame.sum(axis=1, keepdims=True)
+            shares[rows] = blame / np.where(totals > 0, totals, 1)
+
+        parallel_map(explain, slices(values.shape[0], min(_BLOCK_ROWS, BLOCK_ELEMENTS // values.shape[1])))
+        return shares
+
+    def fill(self, values: Matrix) -> Matrix:
+        """The rows with each gap at its most likely value, given the row's other columns."""
+        if self.space is not None and self.space.shift is not None:
+            return with_column_means(values, self.space.shift) if has_gaps(values) else values
+        return self.profiles[0].fill(values)
+
+    def calibrated(self, values: Matrix, isolation: np.ndarray | None = None) -> Self:
+        """A detector whose limit is that of these ordinary rows, which the reference did not include."""
+        known = np.flatnonzero(gaps_of(values).sum(axis=1) < values.shape[1])
+        if len(known) < FEWEST_ORDINARY_ROWS:
+            raise ValueError(
+                f"calibrate needs at least {FEWEST_ORDINARY_ROWS} ordinary rows, and some hundreds to hold "
+                f"the false alarms near 1%; got {len(known)}."
+            )
+        rows = known[sample_rows(len(known), 4 * CALIBRATION_ROWS)]
+        values, isolation = values[rows], None if isolation is None else isolation[rows]
+        profiles = self.profiles
+        if len(profiles) == 1:
+            profiles = [profiles[0].recalibrated(self._inputs(values), isolation)]
+        detector = replace(self, profiles=profiles)
+        return replace(detector, scale=NoveltyScale.fit(detector._scores(values, isolation)))
+
+    def including(self, values: Matrix) -> Self:
+        """A detector to which rows like these are ordinary too. No row becomes more novel."""
+        first, n = self.profiles[0], values.shape[0]
+        if first.frame is None or n < _FEWEST_NEW_ROWS:
+            return self
+        n_flagged = np.count_nonzero(self.assess(values).novelty > NOVEL_ABOVE)
+        if n_flagged < _FEWEST_NEW_ROWS - 2 + 2 * (1 - NOVEL_ABOVE) * n:
+            return self
+        reference = ReferenceRows.take(self._inputs(values), self.comparison)
+        profile, scores = reference.learn()
+        # On the common scale, the new profile's limit must fall where the first one's does.
+        factor = NoveltyScale.fit(scores).limit / self.scale.limit
+        limits = {name: limit.times(factor) for name, limit in profile.limits.items()}
+        return replace(self, profiles=[*self.profiles, replace(profile, limits=limits)])
+
+    def _inputs(self, values: Matrix) -> Matrix:
+        if self.space is None or self.space.shift is None:
+            return values
+        return self.space.apply(self.fill(values))
+
+    def _views(self, profile: Profile, values: Matrix, isolation: np.ndarray | None) -> dict[str, np.ndarray]:
+        m = values.shape[0]
+        # Two blocks even for a few hundred rows, so that a stream uses more than one core.
+        size = min(_BLOCK_ROWS, max(96, (m + 1) // 2))
+        size = size if is_sparse(values) else min(size, BLOCK_ELEMENTS // values.shape[1])
+        if m <= size:
+            return profile.scores(self._inputs(values), isolation)
+        parts = parallel_map(
+            lambda rows: profile.scores(
+                self._inputs(values[rows]), None if isolation is None else isolation[rows]
+            ),
+            slices(m, size),
+        )
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _scores(self, values: Matrix, isolation: np.ndarray | None) -> np.ndarray:
+        found = (_highest(self._views(profile, values, isolation), values) for profile in self.profiles)
+        return reduce(np.minimum, found)
+
+    def _blame(self, values: Matrix) -> np.ndarray:
+        inputs = self._inputs(values)
+        unscored = {"linear": np.zeros(values.shape[0])}  # it explains the view from the neighbours too
+        found = [unscored | profile.scores(inputs) for profile in self.profiles]
+        best, blame = np.argmin([_highest(views, values) for views in found], axis=0), np.zeros(inputs.shape)
+        for number, (profile, views) in enumerate(zip(self.profiles, found, strict=True)):
+            leading = np.argmax(list(views.values()), axis=0)
+            for name in ("linear", "constant"):  # where these flag a row too, they explain it more exactly
+                if name in views and not (name == "linear" and profile.is_reduced):
+                    leading[views[name] > 1] = list(views).index(name)
+            for position, name in enumerate(views):
+                if len(rows := np.flatnonzero((best == number) & (leading == position))):
+                    blame[rows] = profile.blame(inputs[rows], name)
+        if self.space is not None and self.space.axes is not None:
+            return blame @ np.square(self.space.axes).T
+        return blame
+
+
+def _highest(views: dict[str, np.ndarray], values: Matrix) -> np.ndarray:
+    return reduce(np.maximum, views.values(), np.zeros(values.shape[0]))
