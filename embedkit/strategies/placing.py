@@ -94,9 +94,7 @@ class PlacingEstimator(Saveable, MapEstimator):
         >>> FrozenMap().fit(X, X[:, :2]).contributions([[0, 0, 9]]).argmax(axis=1)
         array([2])
         """
-        values = self._checked(X)
-        with computing(self.n_jobs):
-            return like_input(self.detector_.contributions(values), X)
+        return like_input(self._contributions_checked(self._checked(X)), X)
 
     def calibrate(self, X: MatrixLike) -> Self:
         """Reset the limit from later rows that are known to be ordinary, to flag 1% of their like.
@@ -170,6 +168,10 @@ class PlacingEstimator(Saveable, MapEstimator):
             name: like_input(found[name], like) if name in found else None for name in Placement.ROW_FIELDS
         }
         return Placement(**fields, n_reference=len(self.embedding_))
+
+    def _contributions_checked(self, values: Matrix) -> np.ndarray:
+        with computing(self.n_jobs):
+            return self.detector_.contributions(values)
 
     def _threads_for(self, values: Matrix) -> AbstractContextManager[None]:
         """Limiting the thread pools would take longer than judging a few rows."""
