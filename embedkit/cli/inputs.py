@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ from embedkit.cli.options import Mapping
 from embedkit.io.tables.columns import select
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.table import Table, abridged
-from embedkit.io.tables.values import as_keys, as_labels, class_column, joined_columns
+from embedkit.io.tables.values import as_labels, class_column, joined_columns
 
 _DOMINANT_SHARE = 0.5
 
@@ -48,16 +47,6 @@ class Input:
         carried = self.table.carried
         names = select(requests, carried.column_names) if requests else [class_column(carried)]
         return {name: as_labels(carried[name], self.reader.numbers) for name in names if name is not None}
-
-    def hover(self, requests: Sequence[str] | None = None) -> dict[str, np.ndarray] | None:
-        carried = self.table.carried
-        names = select(requests, carried.column_names) if requests else carried.column_names[:6]
-        return {name or "row": as_keys(carried[name]) for name in names} or None
-
-
-def coloured_by(labels: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The arguments of a `View` that colour it by the first of the labels."""
-    return next(({"color": values, "color_name": name} for name, values in labels.items()), {})
 
 
 def usual_perplexity(requested: float | None, n_rows: int) -> float:

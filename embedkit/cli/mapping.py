@@ -1,6 +1,7 @@
 """What `fit` and `train` share: all but the estimator."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from embedkit import plot
 from embedkit.cli.console import say
 from embedkit.cli.existing_map import ExistingMap
-from embedkit.cli.inputs import Input, coloured_by
+from embedkit.cli.inputs import Input
 from embedkit.cli.options import Mapping, Reading, Targets
 from embedkit.cli.outputs import Outputs
+from embedkit.cli.pictures import row_options
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.results import coordinate_columns, with_results
 
@@ -34,15 +36,15 @@ class MappingJob:
         mapping: Mapping,
     ) -> "MappingJob":
         existing = ExistingMap.parse(coordinates, path) if coordinates else None
-        outputs = Outputs.checked(
-            [path, existing.path if existing else None], targets.output, targets.model, targets.plot
-        )
+        sources = [path, existing.path if existing else None]
+        outputs = Outputs.checked(sources, targets.output, targets.model, targets.plot, targets.plot_features)
         inside = existing.columns if existing and existing.path is None else None
         data = Input.read(
             TableReader(path, reading.read_options(), reading.choice([*(labels or ()), inside])), mapping
         )
         adopted = existing.read(data) if existing else None
         outputs.check_rows(len(data.table))
+        outputs.check_features(data.table.features)
         outputs.check_dimensions(mapping.n_components if adopted is None else adopted.shape[1])
         return cls(data, data.labels(labels), adopted, outputs)
 
@@ -52,6 +54,6 @@ class MappingJob:
         if self.outputs.model and self.labels:
             say(f"New rows will be given a predicted {', '.join(self.labels)}.")
         if self.outputs.picture:
-            hover = self.data.hover() if self.outputs.is_page else None
-            fields = {"hover": hover, "images": images, **coloured_by(self.labels)}
-            self.outputs.draw([plot.View(embedding, **fields) if descent is None else descent.view(**fields)])
+            options = row_options(self.data, self.outputs, color=next(iter(self.labels), None))
+            view = partial(plot.View, model) if descent is None else descent.view
+            self.outputs.draw([view(images=images, **options)])

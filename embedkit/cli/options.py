@@ -31,6 +31,10 @@ Output = Annotated[
     ),
 ]
 Picture = Annotated[Path | None, typer.Option("--plot", help="Picture to write: png, pdf, svg or html.")]
+PlotFeatures = Annotated[
+    bool,
+    typer.Option("--plot-features", help="Put the feature values in the html page, to explain selections."),
+]
 Labels = Annotated[
     list[str] | None,
     typer.Option(
@@ -64,6 +68,7 @@ class Targets:
     output: Output = None
     model: Annotated[Path | None, typer.Option("--model", help="Model file to write (.npz).")] = None
     plot: Picture = None
+    plot_features: PlotFeatures = False
 
 
 @dataclass(frozen=True)

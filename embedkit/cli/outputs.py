@@ -10,6 +10,7 @@ from typing import Any
 
 from embedkit import plot
 from embedkit.cli.console import say
+from embedkit.data.types import Matrix
 from embedkit.io.tables.write import Write, check_table_target, table_writer
 from embedkit.io.targets import check_targets
 
@@ -20,6 +21,7 @@ class Outputs:
     model: Path | None
     picture: Path | None
     discards_rows: bool
+    plots_features: bool = False
 
     @classmethod
     def checked(
@@ -28,6 +30,7 @@ class Outputs:
         table: Path | None,
         model: Path | None = None,
         picture: Path | None = None,
+        plots_features: bool = False,
     ) -> "Outputs":
         discards = str(table) == os.devnull
         if table is not None and str(table) not in ("-", "/dev/stdout", os.devnull):
@@ -39,11 +42,20 @@ class Outputs:
         check_targets([table, model, picture], sources)
         if picture is not None:
             plot.check_target(picture)
-        return cls(table, model, picture, discards)
+        outputs = cls(table, model, picture, discards, plots_features)
+        if plots_features and not outputs.is_page:
+            raise ValueError("--plot-features needs a page: add --plot map.html")
+        return outputs
 
     def check_rows(self, n_rows: int) -> None:
         if self.table is not None:
             check_table_target(self.table, n_rows)
+
+    def check_features(self, features: Matrix) -> None:
+        if self.plots_features:
+            from embedkit.plot.pages.panels import check_feature_count
+
+            check_feature_count(features.size)  # of a sparse matrix, the stored values
 
     def check_dimensions(self, n_components: int) -> None:
         if self.picture is not None and n_components > 3:

@@ -3,6 +3,7 @@ from .figures.curves import loss as loss
 from .figures.curves import sweep as sweep
 from .figures.maps import figure as figure
 from .figures.maps import scatter as scatter
+from .figures.maps import timeline as timeline
 from .figures.maps import trails as trails
 from .files import check_target as check_target
 from .files import save as save

@@ -69,4 +69,4 @@ class Descent:
         """
         if not self.frames:
             raise ValueError("Nothing was recorded: pass this object as an estimator's callback, then fit.")
-        return View(self.frames, color, times=self.steps, **options)
+        return View(self.frames, color, times=self.steps, changes=False, **options)

@@ -34,6 +34,7 @@ def save(
     title: str | None = None,
     text: str | Sequence[str] | None = None,
     table: MatrixLike = None,
+    notes: Sequence[str] = (),
     columns: int | None = None,
 ) -> None:
     """Write views as a page or a figure.
@@ -46,7 +47,7 @@ def save(
         One panel each. Bare coordinates count as a view.
     title : str, default=None
         Text above all panels.
-    text, table : default=None
+    text, table, notes
         As for `page`. A figure leaves them out.
     columns : int, default=None
         Panels to a row; by default up to three.
@@ -58,7 +59,7 @@ def save(
     """
     check_target(path)
     if Path(path).suffix.lower() in _PAGE_SUFFIXES:
-        return plot.page(*views, title=title, text=text, table=table, columns=columns).save(path)
+        return plot.page(*views, title=title, text=text, table=table, notes=notes, columns=columns).save(path)
     from embedkit.plot.figures.maps import save_figure
 
     save_figure(Path(path), views, title, columns)

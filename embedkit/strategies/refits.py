@@ -19,6 +19,10 @@ _NEIGHBORS = 10
 _STEADY_SHARE = 0.3
 _SCORED_ROWS = 1000  # for the scores that compare a row with all others
 _MOST_MAPS = 64
+_VIRTUES = {
+    "neighbours kept": "keeps the local detail best",
+    "distance correlation": "keeps the overall arrangement best",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +117,31 @@ class Refits:
             f"{steady:.0%} of the rows keep at least {needed} of their {self._k} nearest neighbours in "
             f"each of the {len(self.runs)} maps; {lost:.0%} lose them all in some map."
         )
+
+    def comparison(self) -> str:
+        """Say which perplexity did best by each score, averaged over the seeds.
+
+        Returns
+        -------
+        str
+            Empty if there is only one perplexity.
+        """
+        perplexities = self.scores["perplexity"][:: self.n_seeds]
+        if len(perplexities) == 1:
+            return ""
+        sentences = []
+        for name in self.scores:
+            if name in _VIRTUES or name.endswith(" accuracy"):
+                virtue = _VIRTUES.get(name) or f"separates {name.removesuffix(' accuracy')} best"
+                scores = np.array(self.scores[name], float).reshape(len(perplexities), self.n_seeds)
+                means = scores.mean(axis=1)
+                second, best = np.argsort(means, kind="stable")[-2:]
+                is_close = scores[second].max() >= scores[best].min()
+                rival = f"; {perplexities[second]:g} does about as well" if is_close else ""
+                sentences.append(
+                    f"Perplexity {perplexities[best]:g} {virtue} ({name} {means[best]:.2f}{rival})."
+                )
+        return " ".join(sentences)
 
     def _score(self, X: Matrix, Y: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
         metric, local = self._model.metric, {"k": self._k, **self._machine}

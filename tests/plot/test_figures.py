@@ -124,7 +124,7 @@ def test_large_maps_keep_their_places_and_no_class_hides_another(n):
 def test_trails_join_each_units_readings_in_order_of_time():
     points = np.array([[2, 0], [0, 5], [0, 0], [1, 0], [1, 5]])
     (ax,) = plot.trails(points, ids=["7", "007", "7", "7", "007"], times=["10", "1", "1", "2", "10"]).axes
-    lines, dots = ax.collections
+    lines, _, dots = ax.collections
     segments = sorted(segment.tolist() for segment in lines.get_segments())
     assert segments == [[[0, 0], [1, 0]], [[0, 5], [1, 5]], [[1, 0], [2, 0]]]
     assert sorted(dots.get_offsets().tolist()) == [[1, 5], [2, 0]]

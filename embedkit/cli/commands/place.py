@@ -1,5 +1,5 @@
 from embedkit.cli.console import progress_bar, say
-from embedkit.cli.options import Data, Machine, Output, Picture, Reading, SavedModel
+from embedkit.cli.options import Data, Machine, Output, Picture, PlotFeatures, Reading, SavedModel
 
 
 def place(
@@ -9,22 +9,20 @@ def place(
     machine: Machine,
     output: Output = None,
     plot: Picture = None,
+    plot_features: PlotFeatures = False,
 ) -> None:
     """Place new rows on a saved map, with their novelty and predicted labels. The file may exceed memory."""
-    import numpy as np
-
     from embedkit.cli.outputs import Outputs
+    from embedkit.cli.pictures import PlacedRows
     from embedkit.cli.placing import Placer
     from embedkit.io.tables.read import TableReader
     from embedkit.io.tables.results import with_results
-    from embedkit.plot import View
 
-    outputs = Outputs.checked([model, data], output, picture=plot)
+    outputs = Outputs.checked([model, data], output, picture=plot, plots_features=plot_features)
     placer = Placer(model, machine)
     outputs.check_dimensions(placer.model.embedding_.shape[1])
     reader = TableReader(data, reading.read_options(), reading.choice(model=placer.model))
-    colour = next((f"predicted_{name}" for name in placer.labels), None)
-    drawn = []
+    picture = PlacedRows(outputs, reader)
     with outputs.writer() as write, progress_bar("rows") as bar:
         for index, chunk in enumerate(reader.chunks()):
             if index == 0:
@@ -33,11 +31,7 @@ def place(
             placed = placer.model.place(chunk.features)
             results = placer.results(placed)
             write(with_results(chunk.carried, results))
-            if plot:
-                drawn.append((placed.embedding, placed.novelty, results[colour or "novelty"]))
+            picture.add(chunk, placed, results)
             bar.update(len(chunk))
     say(placer.summary())
-    if plot:
-        embedding, novelty, colours = map(np.concatenate, zip(*drawn, strict=True))
-        color, reference = colours if colour else None, placer.model.embedding_
-        outputs.draw([View(embedding, color, color_name=colour, reference=reference, novelty=novelty)])
+    picture.draw(placer.reference, placer.labels)

@@ -44,15 +44,16 @@ def track(
     perplexity: Perplexity = None,
 ) -> None:
     """Follow sensors or other units over time, from a table with one row per unit and time."""
-    from embedkit.cli.inputs import Input, coloured_by
+    from embedkit.cli.inputs import Input
     from embedkit.cli.outputs import Outputs
+    from embedkit.cli.pictures import row_options, saved_map_view, time_options
     from embedkit.io.tables.read import TableReader
     from embedkit.io.tables.results import coordinate_columns, with_results
     from embedkit.io.tables.values import as_keys, as_times
     from embedkit.io.targets import check_targets
     from embedkit.plot import View
 
-    outputs = Outputs.checked([data], targets.output, targets.model, targets.plot)
+    outputs = Outputs.checked([data], targets.output, targets.model, targets.plot, targets.plot_features)
     check_targets([outputs.table, outputs.picture], [resume])  # only the model may take its place
     given = {"stability": stability, "scope": scope, "interval": interval, "perplexity": perplexity}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -70,6 +71,7 @@ def track(
     )
     table = source.table
     outputs.check_rows(len(table))
+    outputs.check_features(table.features)
     if unit is None and time is None:
         if table.carried.column_names[:2] != ["frame", "unit"]:
             raise ValueError(
@@ -83,6 +85,7 @@ def track(
         raise ValueError(f"{data}: data row {list(ids).index('') + 1} has no {unit}")
     times = as_times(source.column(time), source.reader.numbers, time_format) if time else None
 
+    old_map = saved_map_view(model) if model and outputs.picture else None
     if model is None:
         from embedkit import DynamicTSNE
 
@@ -100,8 +103,9 @@ def track(
         results["novelty"] = model.novelty_
     outputs.write_table(with_results(table.carried, results))
     if outputs.picture:
-        colour = coloured_by(source.labels(label)) if label else {}
-        outputs.draw([View(embedding, ids=ids, times=times, **colour)])
+        options = row_options(source, outputs, results, next(iter(source.labels(label))) if label else None)
+        options |= time_options(source, unit, time, time_format)
+        outputs.draw([View(embedding, interval=model.interval, reference=old_map, **options)])
     # The model goes last: if anything fails, the same file can be tracked again.
     outputs.save_model(model, {"id_column": unit, "time_column": time, "time_format": time_format})
 

@@ -12,9 +12,13 @@ from mpl_toolkits.mplot3d import Axes3D
 from embedkit.core.atomic import replacing
 from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.plot import colors
-from embedkit.plot.figures.legends import LITERAL, draw_legend, printable
-from embedkit.plot.figures.marks import draw_marks
-from embedkit.plot.scene import Scene, coordinates_of, grid_columns, scenes_of
+from embedkit.plot.figures.legends import LITERAL, draw_class_legend, draw_legend, legend_inches, printable
+from embedkit.plot.figures.marks import draw_novel, draw_points, draw_reference
+from embedkit.plot.figures.names import draw_names
+from embedkit.plot.figures.states import draw_timeline, timeline_inches
+from embedkit.plot.figures.trails import draw_trails
+from embedkit.plot.picture import grid_columns, scenes_of, time_coloring
+from embedkit.plot.scene import Scene, coordinates_of
 from embedkit.plot.view import View
 
 _DOTS_PER_INCH = 200
@@ -45,7 +49,7 @@ def scatter(
     view = View(embedding, color, **options)
     if ax is None:
         return figure(view)
-    (scene,) = scenes_of([view])
+    (scene,), _ = scenes_of([view])
     if isinstance(ax, Axes3D) != scene.is_3d:
         raise ValueError('A 3-D map, and no other, needs axes made with projection="3d".')
     _draw_panel(ax, scene, with_colors=True)
@@ -53,7 +57,7 @@ def scatter(
 
 
 def trails(embedding: MatrixLike, color: VectorLike = None, **options: Any) -> Figure:
-    """Draw each unit's path, and a dot where it ends.
+    """Draw each unit's path, with arrows along it and a dot where it ends.
 
     Parameters
     ----------
@@ -72,6 +76,46 @@ def trails(embedding: MatrixLike, color: VectorLike = None, **options: Any) -> F
     if options.get("ids") is None and options.get("times") is None:
         options["times"] = np.arange(len(coordinates_of(embedding)))
     return scatter(embedding, color, **options)
+
+
+def timeline(states: VectorLike, *, ax: Axes | None = None, **options: Any) -> Figure:
+    """Draw each unit's states along time. A figure of a view with `states` has this under its map.
+
+    Parameters
+    ----------
+    states : array-like of shape (n,) or (n_frames, n_units)
+        Each reading's state, such as `DynamicTSNE.states_`, or any labels.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default in a new figure.
+    **options
+        `ids`, `times`, `interval` and `palette`, as for `View`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from embedkit import plot
+    >>> figure = plot.timeline(["idle", "busy", "idle", "idle"], ids=list("aabb"), times=[1, 2, 1, 2])
+    """
+    from matplotlib import pyplot
+
+    if len(states) == 0:
+        raise ValueError("states is empty: there is nothing to draw.")
+    if np.ndim(next(iter(states))) == 1:
+        nowhere: MatrixLike = [np.zeros((len(frame), 2)) for frame in states]
+    else:
+        nowhere = np.zeros((len(states), 2))
+        if options.get("ids") is None and options.get("times") is None:
+            options["times"] = np.arange(len(states))
+    (scene,), _ = scenes_of([View(nowhere, states=states, **options)])
+    if scene.timeline is None:
+        raise ValueError("No unit has a second reading: pass times, or ids that repeat.")
+    ax = ax or pyplot.subplots(figsize=(8, 0.6 + timeline_inches(scene)), layout="constrained")[1]
+    draw_timeline(ax, scene)
+    draw_class_legend(ax, scene.coloring.palette)
+    return cast(Figure, ax.figure)
 
 
 def figure(*views: View | MatrixLike, title: str | None = None, columns: int | None = None) -> Figure:
@@ -94,13 +138,13 @@ def figure(*views: View | MatrixLike, title: str | None = None, columns: int | N
     """
     from matplotlib import pyplot
 
-    scenes = scenes_of(views)
+    scenes, _ = scenes_of(views)
     return _draw_panels(pyplot.figure(), scenes, title, columns)
 
 
 def save_figure(path: Path, views: Sequence[View], title: str | None, columns: int | None) -> None:
     """Without pyplot, which would start a window system and keep the figure alive."""
-    canvas = _draw_panels(Figure(), scenes_of(views), title, columns)
+    canvas = _draw_panels(Figure(), scenes_of(views)[0], title, columns)
     with replacing(path) as scratch:
         canvas.savefig(scratch, format=path.suffix[1:].lower(), dpi=_DOTS_PER_INCH, bbox_inches="tight")
 
@@ -108,41 +152,46 @@ def save_figure(path: Path, views: Sequence[View], title: str | None, columns: i
 def _draw_panels(canvas: Figure, scenes: list[Scene], title: str | None, columns: int | None) -> Figure:
     columns = grid_columns(len(scenes), columns)
     rows = -(-len(scenes) // columns)
-    legend_inches = np.zeros(columns)
+    below = max(map(timeline_inches, scenes))
+    heights = [_PANEL_INCHES + 0.4, below] if below else [_PANEL_INCHES + 0.4]
+    grid = canvas.add_gridspec(rows * len(heights), columns, height_ratios=heights * rows)
+    beside = np.zeros(columns)
     for index, scene in enumerate(scenes):
+        row, column = divmod(index, columns)
         # Neighbours in a row that share their colours share one legend, after the last of them.
-        continues = (index + 1) % columns and index + 1 < len(scenes)
-        with_colors = not continues or scenes[index + 1].palette is not scene.palette
-        ax = canvas.add_subplot(rows, columns, index + 1, projection="3d" if scene.is_3d else None)
+        continues = column + 1 < columns and index + 1 < len(scenes)
+        with_colors = not continues or scenes[index + 1].coloring.palette is not scene.coloring.palette
+        ax = canvas.add_subplot(grid[row * len(heights), column], projection="3d" if scene.is_3d else None)
         _draw_panel(ax, scene, with_colors)
         # Without frames, one map's islands could be taken for the next one's.
         ax.spines[:].set(visible=len(scenes) > 1, color=colors.REFERENCE, linewidth=0.6)
         if with_colors:
-            legend_inches[index % columns] = max(legend_inches[index % columns], _legend_inches(scene))
-    canvas.set_size_inches(_PANEL_INCHES * columns + legend_inches.sum(), (_PANEL_INCHES + 0.4) * rows)
-    canvas.set_layout_engine("compressed", h_pad=0.1)
+            beside[column] = max(beside[column], legend_inches(scene.coloring.palette))
+        if timeline_inches(scene) and scene.state_coloring is not None:
+            strip = canvas.add_subplot(grid[2 * row + 1, column])
+            draw_timeline(strip, scene)
+            if scene.state_coloring is not scene.coloring:
+                draw_class_legend(strip, scene.state_coloring.palette)
+    axis_room = 0.6 if below else 0.0
+    canvas.set_size_inches(
+        (_PANEL_INCHES + axis_room) * columns + beside.sum(), (sum(heights) + axis_room) * rows
+    )
+    canvas.set_layout_engine("constrained" if below else "compressed", h_pad=0.1)
     if title:
         canvas.suptitle(printable(title, 50 * columns), fontsize=14, **LITERAL)
     return canvas
 
 
-def _legend_inches(scene: Scene) -> float:
-    """Room for the legend or colour bar, so that it does not squeeze the map."""
-    if scene.palette.legend:
-        labels = scene.palette.legend.values()
-        return (0.5 + 0.075 * min(40, max(8, *map(len, labels)))) * (1 + len(labels) // 21)
-    return 1.0 if scene.palette.limits else 0.0
-
-
 def _draw_panel(ax: Axes, scene: Scene, with_colors: bool) -> None:
     if scene.timeline is not None and scene.color is None:
-        times = scene.timeline.frame_times
-        elapsed = (times.values - times.values[0]).astype(np.float64)[scene.timeline.frame]
-        ends = (times.describe(0), times.describe(-1))
-        scene.palette, scene.codes = colors.scale(scene.column("times", elapsed), "time", ends)
+        scene.coloring = time_coloring(scene)
     if isinstance(ax, Axes3D):
         ax.computed_zorder = False  # keeps the reference under the new points
-    draw_marks(ax, scene)
+    draw_reference(ax, scene)
+    rows = np.flatnonzero(scene.placed) if scene.timeline is None else draw_trails(ax, scene, scene.timeline)
+    size = draw_points(ax, scene, rows)
+    draw_novel(ax, scene, size)
+    draw_names(ax, scene)
     _set_axes(ax, scene)
     draw_legend(ax, scene, with_colors)
     if scene.view.title:
@@ -154,7 +203,7 @@ def _draw_panel(ax: Axes, scene: Scene, with_colors: bool) -> None:
 
 def _set_axes(ax: Axes, scene: Scene) -> None:
     """Equal scales and no ticks: a t-SNE map's units and directions mean nothing."""
-    centre, half = scene.bounds()
+    centre, half = scene.bounds
     for name, middle in zip("xyz", centre, strict=False):
         ax.set(**{f"{name}lim": (middle - half, middle + half), f"{name}ticks": []})
     if isinstance(ax, Axes3D):

@@ -8,13 +8,14 @@ import numpy as np
 from PIL import Image
 
 from embedkit.data.labels import on_host
+from embedkit.plot.pages.encoding import Json
 from embedkit.plot.scene import Scene
 
 _LONGEST_SIDE = 64
 _TILES = 16  # along each side of a sheet
 
 
-def thumbnails(scene: Scene) -> dict[str, object]:
+def thumbnails(scene: Scene) -> Json:
     images = _as_images(on_host(scene.view.images))
     scene.check_length("images", len(images))
     low, high = float(np.nanmin(images)), float(np.nanmax(images))
