@@ -10,7 +10,7 @@ import numpy as np
 from embedkit.cli.console import say
 from embedkit.cli.inputs import Input
 from embedkit.cli.options import Reading
-from embedkit.io.tables import maps
+from embedkit.io import maps
 from embedkit.io.tables.columns import COORDINATE
 from embedkit.io.tables.table import abridged
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from embedkit.io.stream import rows as rows_module
 from embedkit.io.stream.arrivals import arrivals
-from embedkit.io.stream.read import read_stream
+from embedkit.io.stream.read import read_body, read_stream
 from embedkit.io.tables import text as text_module
 from embedkit.io.tables.table import Choice, ReadOptions
 from embedkit.io.tables.text import line_batches
@@ -129,6 +130,68 @@ def test_a_bad_first_line_does_not_end_the_stream(first):
 def test_a_stream_without_the_features_is_an_error(data, message):
     with pytest.raises(ValueError, match=message):
         run(data)
+
+
+TELEGRAF = [
+    {
+        "fields": {"b": 2, "a": 1, "c": 3, "state": "on"},
+        "name": "pump",
+        "tags": {"host": "h1"},
+        "timestamp": 7,
+    },
+    {"fields": {"free": 9}, "name": "disk", "tags": {"host": "h1"}, "timestamp": 8},
+    {"fields": {"a": 4, "b": 5, "c": 6}, "name": "pump", "tags": {"host": "h2"}, "timestamp": 9},
+]
+
+
+@pytest.mark.parametrize("prefix", ["", "fields."])
+def test_nested_json_as_telegraf_writes_it(prefix):
+    choice = Choice(model_names=[prefix + name for name in "abc"], model_width=3)
+    records = run("\n".join(map(json.dumps, TELEGRAF)), choice)
+    assert sums(records) == [123, None, 456]
+    assert records[0] == {
+        "state": "on",
+        "name": "pump",
+        "host": "h1",
+        "timestamp": 7,
+        "sum": 123,
+        "error": None,
+    }
+    [batch] = read_body(json.dumps({"metrics": TELEGRAF}).encode(), ReadOptions(), choice)
+    assert batch.column("host").to_pylist() == ["h1", "h1", "h2"] and list(batch.errors) == [1]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "a,b,c\n1,,3\n1,-200,n.d.\n1,x,3\nNA,NA,NA\n",
+        '{"a":1,"c":3}\n{"a":1,"b":-200,"c":"n.d."}\n{"a":1,"b":"x","c":3}\n{"a":null}\n',
+    ],
+)
+def test_gaps_are_handed_over_to_be_filled(data):
+    choice = replace(NAMED, missing="fill", na_values=["-200", "n.d."])
+    [rows] = read_body(data.encode(), ReadOptions(), choice)
+    np.testing.assert_array_equal(rows.features[:2], [[1, np.nan, 3], [1, np.nan, np.nan]])
+    assert sorted(rows.errors) == [2, 3]
+    assert len(read_body(data.encode(), ReadOptions(), replace(choice, missing="drop"))[0].errors) == 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "id,day,at,a,b,c\nu,1,2,1,2,3\nv,1,3,1,x,3",
+        '[{"id":"u","day":1,"at":2,"a":1,"b":2,"c":3},\n {"id":"v","day":1,"at":3,"a":1,"b":[],"c":3}]',
+    ],
+)
+def test_a_bad_row_of_a_request_spoils_only_itself(body):
+    [rows] = read_body(body.encode(), ReadOptions(), NAMED)
+    assert (rows.column("ID").to_pylist(), rows.column("day,at").to_pylist()) == (["u", "v"], ["1 2", "1 3"])
+    first, second = rows.records({"sum": rows.features @ [100, 10, 1]})
+    assert (first["sum"], first["error"], second["sum"]) == (123, None, None) and "'b'" in second["error"]
+
+
+def test_vectors_in_a_csv_stream():
+    assert sums(run('id,v\nu,"[1, 2, 3]"\nv,"[1, 2]"\n', UNNAMED, header=True)) == [123, None]
 
 
 def test_an_endless_line_is_cut_and_flagged(monkeypatch):

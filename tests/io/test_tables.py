@@ -148,7 +148,7 @@ def test_arrays(read):
     assert frames.carried.to_pydict() == {"frame": [0, 0, 1, 1], "unit": [0, 1, 0, 1]}
     with pytest.raises(ValueError, match="--key: a, b"):
         read(lambda p: np.savez(p, a=VALUES, b=VALUES), "a.npz")
-    with pytest.raises(ValueError, match="row 4, column 'column_2': nan"):
+    with pytest.raises(ValueError, match="row 4, column 'column_2': 'nan'"):
         read(lambda p: np.save(p, np.where(VALUES == 1, np.nan, VALUES)), "a.npy")
     with pytest.raises(ValueError, match=r"'kind' holds Python objects.*astype"):
         read(lambda p: np.savez(p, X=VALUES, kind=np.array(KINDS, object)), "a.npz")
@@ -237,6 +237,13 @@ def test_a_model_gets_its_columns_by_name(read):
 def test_errors_name_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|", " "])
+@pytest.mark.parametrize("label", ["a|b", "a;b", "a,b", "12 Jan 2021"])
+def test_signs_in_text_are_no_delimiter(read, delimiter, label):
+    content = FRAME.assign(kind=label).to_csv(sep=delimiter, index=False)
+    np.testing.assert_array_equal(read(content).features, VALUES)
 
 
 def test_labels_alone_make_no_totals(read):

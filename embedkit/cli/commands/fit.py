@@ -36,6 +36,7 @@ def fit(
     arguments: dict[str, Any] = (
         mapping.arguments() | machine.arguments() | {"perplexity": usual_perplexity(perplexity, len(table))}
     )
+    arguments["missing"] = "fill" if reading.missing == "fill" else "error"
     descent = plot.Descent() if animate else None
     model: Any
     if job.adopted is None:

@@ -32,6 +32,7 @@ def train(
         perplexity=usual_perplexity(perplexity, len(table)),
         network="smooth" if smooth else "auto",
         epochs="auto" if epochs is None else epochs,
+        missing="fill" if reading.missing == "fill" else "error",
         **mapping.arguments(),
         **machine.arguments(),
     )

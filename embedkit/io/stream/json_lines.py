@@ -12,32 +12,28 @@ import pyarrow as pa
 from embedkit.io.stream.rows import Codec, Rows, unreadable
 from embedkit.io.tables.columns import choose_features, match_names
 from embedkit.io.tables.formats.json_lines import Record, cell_text, decode_json, flattened
-from embedkit.io.tables.numbers import NumberReader
-from embedkit.io.tables.table import Block, Choice
+from embedkit.io.tables.numbers import NumberReader, read_cell
+from embedkit.io.tables.table import Block
 from embedkit.io.tables.text import Line
 
 
 class JsonCodec(Codec):
     """Each line is an array of numbers, or an object with a key per feature or one key for them all."""
 
-    def __init__(self, choice: Choice):
-        super().__init__(choice, [])
-        self.width, self.numbers = choice.model_width or 0, NumberReader(".", gaps=choice.na_values)
-        self.others: list[str] = []
-        self.is_vector = self.is_nested = False
-        self.usual: msgspec.json.Decoder[Any] | None = None
+    is_vector = is_nested = False
+    usual: msgspec.json.Decoder[Any] | None = None  # for objects with just the keys of the first
 
     def parse(self, lines: list[Line]) -> Iterator[Rows]:
-        values, carried, errors = bytearray(), list[Record](), {}
-        pack = struct.Struct(f"{self.width}d").pack  # quicker than NumPy on short lists
+        self.width = width = self.choice.model_width or 0
+        values, carried, errors = bytearray(), list[Record]({} for _ in lines), {}
+        pack = struct.Struct(f"{width}d").pack  # quicker than NumPy on short lists
         for row, (_, text) in enumerate(lines):
-            carried.append({})
             try:
-                numbers = self._read_usual(text, carried[row]) or self._read(text, carried[row])
+                values += pack(*self._read(text, carried[row]))
             except (ValueError, RecursionError) as error:
-                errors[row], numbers = str(error), [np.nan] * self.width
-            values += pack(*numbers)
-        features = np.frombuffer(values).reshape(-1, self.width)
+                errors[row] = str(error)
+                values += pack(*[np.nan] * width)
+        features = np.frombuffer(values).reshape(-1, width)
 
         def complaint(row: int, j: int) -> str:
             is_keyed = not self.is_vector and lines[row][1].lstrip().startswith("{")
@@ -46,50 +42,38 @@ class JsonCodec(Codec):
 
         yield Rows(features, carried, [number for number, _ in lines], errors, self).check(complaint)
 
-    def _read_usual(self, text: str, carried: Record) -> Sequence[float]:
-        """An object with just the keys of the first, which is quicker to read than a dictionary."""
-        if problem := unreadable(text):
-            raise ValueError(problem)
-        try:
-            fields = msgspec.structs.astuple(self.usual.decode(text)) if self.usual else ()
-        except msgspec.DecodeError:
-            return ()
-        carried.update(zip(self.others, fields[self.width :], strict=True))
-        return fields[: self.width]
-
     def _read(self, text: str, carried: Record) -> Sequence[float]:
         """The line's features. Its other keys go into `carried`."""
+        if problem := unreadable(text):
+            raise ValueError(problem)
+        with suppress(msgspec.DecodeError):  # known keys are three times as quick as a dictionary
+            if self.usual and (fields := msgspec.structs.astuple(self.usual.decode(text))):
+                carried.update(zip(self.others, fields[self.width :], strict=True))
+                return fields[: self.width]
         if type(values := decode_json(text)) is dict:
-            carried.update(values)
-            if not self.features:
-                self._find_features(values)
-            if self.is_nested:
-                carried.clear()
-                carried.update(flattened(values))
+            self.features = self.features or self._find_features(values)
+            carried.update(flattened(values) if self.is_nested else values)
             values = [carried.pop(key, None) for key in self.features]
             values = values[0] if self.is_vector else values
         if type(values) is not list or len(values) != self.width:
             raise ValueError(f"expected {self.width} numbers")
-        try:
+        with suppress(msgspec.ValidationError):
             return msgspec.convert(values, list[float], strict=False)
-        except msgspec.ValidationError:
-            return list(map(self.numbers.read_cell, map(cell_text, values)))
+        gap = NumberReader(gaps=self.choice.na_values).gap
+        return [value if type(value) is float else read_cell(cell_text(value), gap) for value in values]
 
-    def _find_features(self, record: Record) -> None:
+    def _find_features(self, record: Record) -> list[str]:
         flat, known = flattened(record), self.choice.model_names or ()
-        if not self.choice.features and any(found := match_names(known, list(flat))):
-            # A sensor that is dead from the start has no key yet.
-            self.features = [key or name for key, name in zip(found, known, strict=True)]
-        else:
-            roles = choose_features(
-                Block(pa.table({key: [cell_text(flat[key])] for key in flat}), [1]), self.choice
-            )
-            self.features, self.is_vector = roles.features, bool(roles.vector_width)
-        self.is_nested = any(key in flat and key not in record for key in self.features)
-        if not self.is_vector and not self.is_nested:
-            others = [key for key in record if key not in self.features]
-            keys = {f"field{j}": key for j, key in enumerate(self.features + others)}
-            fields: list[Any] = [(name, float if j < self.width else Any) for j, name in enumerate(keys)]
-            with suppress(ValueError):  # msgspec allows no quotes or control characters in a field's key
-                usual = msgspec.defstruct("Usual", fields, rename=keys, forbid_unknown_fields=True)
-                self.usual, self.others = msgspec.json.Decoder(usual), others
+        if any(found := match_names(known, list(flat))):  # a sensor that starts dead has no key yet
+            flat |= dict.fromkeys(name for name, key in zip(known, found, strict=True) if key is None)
+        cells = pa.table({key: [cell_text(value)] for key, value in flat.items()})
+        features, width, *_ = choose_features(Block(cells, [1]), self.options, self.choice)
+        nested = flattened(record).keys() - record.keys()
+        self.is_vector, self.is_nested = bool(width), not nested.isdisjoint(features)
+        self.others = [key for key in record if key not in features]
+        keys = {f"field{j}": key for j, key in enumerate(features + self.others)}
+        fields: list[Any] = [(name, float if j < self.width else Any) for j, name in enumerate(keys)]
+        with suppress(ValueError):  # msgspec allows no quotes or control characters in a field's key
+            usual = msgspec.defstruct("Usual", fields, rename=keys, forbid_unknown_fields=True)
+            self.usual = None if self.is_vector or self.is_nested else msgspec.json.Decoder(usual)
+        return features

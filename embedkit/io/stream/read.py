@@ -22,15 +22,17 @@ def read_stream(batches: Iterable[list[str]], options: ReadOptions, choice: Choi
     for batch in batches:
         lines = [line for line in enumerate(batch, count + 1) if line[0] > options.skip and line[1].strip()]
         count += len(batch)
-        if codec is None:
-            codec = _opening(lines[: MAX_OPENING_LINES - len(held)], csv)
-            held += lines
-            lines = [line for line in held if codec and line[0] >= codec.start]
+        for number, text in lines[: MAX_OPENING_LINES - len(held)] if codec is None else ():
+            if (is_json := _is_json(text)) or (not unreadable(text) and csv.examine(number, text)):
+                codec = JsonCodec(options, choice) if is_json else csv
+                break
+        held += lines  # until the columns are known
         if codec is not None:
-            yield from codec.parse(lines)
+            yield from codec.parse([line for line in held if line[0] >= codec.start])
+            held.clear()
         elif len(held) >= MAX_OPENING_LINES:
             break
-    if codec is None and held:
+    if held:
         wanted = abridged(choice.model_names or []) or f"{choice.model_width} numbers"
         raise ValueError(f"no opening line is CSV or JSON with the model's features ({wanted}){csv.problem}")
 
@@ -42,17 +44,8 @@ def read_body(body: bytes, options: ReadOptions, choice: Choice, max_rows: int |
     if max_rows and (sum(map(bool, lines)) - 1 if rows is None else len(rows)) > max_rows:
         raise ValueError(f"a request holds at most {max_rows:,} rows: send them in parts")
     if rows is not None:
-        return list(JsonCodec(choice).parse(list(enumerate(rows, 1))))
+        return list(JsonCodec(options, choice).parse(list(enumerate(rows, 1))))
     return list(read_stream([lines], options, choice))
-
-
-def _opening(lines: list[Line], csv: CsvCodec) -> CsvCodec | JsonCodec | None:
-    for number, text in lines:
-        if _is_json(text):
-            return JsonCodec(csv.choice)
-        if not unreadable(text) and csv.examine(number, text):
-            return csv
-    return None
 
 
 def _is_json(text: str) -> bool:

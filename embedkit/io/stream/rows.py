@@ -1,8 +1,7 @@
 """What a stream's formats share: one line out for each line in, good or bad."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import msgspec
 import numpy as np
@@ -11,8 +10,8 @@ import pyarrow as pa
 from embedkit.io.tables.checks import prepared
 from embedkit.io.tables.columns import match_names
 from embedkit.io.tables.formats.json_lines import Record, cell_text, flattened
-from embedkit.io.tables.results import displaced, python_values, result_column, with_results
-from embedkit.io.tables.table import Choice
+from embedkit.io.tables.results import add_results, with_results
+from embedkit.io.tables.table import Choice, ReadOptions
 from embedkit.io.tables.text import MAX_LINE
 from embedkit.io.tables.values import joined_columns
 from embedkit.io.tables.write import delimited
@@ -22,8 +21,9 @@ from embedkit.io.tables.write import delimited
 class Codec:
     """What the first lines of a stream have shown."""
 
+    options: ReadOptions
     choice: Choice
-    features: list[str]  # their columns or keys
+    features: Sequence[str] = ()  # their columns or keys
     start: int = 0  # the number of the first line that may be a row
     has_written: bool = False
 
@@ -45,11 +45,10 @@ class Rows:
     def check(self, complaint: Callable[[int, int], str]) -> "Rows":
         """Rejects rows with a value that is no number, or a gap that is not to be filled."""
         self.features = np.require(prepared(self.features, self.codec.choice), requirements="W")
-        self.features[list(self.errors)] = np.nan
         bad = ~np.isfinite(self.features)
         if self.codec.choice.missing == "fill":
             bad &= np.isinf(self.features) | np.isnan(self.features).all(axis=1, keepdims=True)
-        for row in np.flatnonzero(bad.any(axis=1)).tolist():
+        for row in {*np.flatnonzero(bad.any(axis=1)).tolist(), *self.errors}:
             self.reject(row, self.errors.get(row) or complaint(row, int(bad[row].argmax())))
         return self
 
@@ -58,22 +57,14 @@ class Rows:
         if not isinstance(self.carried, list):
             return joined_columns(self.carried, request)
         records, parts = list(map(flattened, self.carried)), request.split(",")
-        keys = match_names(parts, list({*chain.from_iterable(records)}))
-        cells = [
-            pa.array([cell_text(record.get(key or "")) for record in records], pa.string()) for key in keys
-        ]
-        return joined_columns(pa.table(cells, parts), request)
+        keys = [key or "" for key in match_names(parts, list(set().union(*records)))]
+        cells = [" ".join([cell_text(record.get(key)) for key in keys]) for record in records]
+        return pa.chunked_array([cells], pa.string())
 
     def records(self, results: Mapping[str, object]) -> list[Record]:
         """For each line its carried cells, its results and its error. The records of JSON are reused."""
         records = self.carried if isinstance(self.carried, list) else self.carried.to_pylist()
-        seen = set().union(*records)
-        for name, values in self._with_errors(results).items():
-            for record in (record for record in records if name in record) if name in seen else ():
-                record[displaced(name, record)] = record[name]
-            for record, value in zip(records, python_values(result_column(values)), strict=True):
-                record[name] = value
-        return records
+        return add_results(records, self._with_errors(results))
 
     def encode(self, results: Mapping[str, object]) -> bytes:
         """The output lines, in the format of the input."""

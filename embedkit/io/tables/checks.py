@@ -1,11 +1,12 @@
 """Numbers that are no readings: rows of totals, and codes such as -999 that stand for a gap."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io.tables.numbers import is_text, matches
+from embedkit.io.tables.numbers import is_text, matches, read_cell
 from embedkit.io.tables.table import Choice
 
 _SUM = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt):?\s*$"
@@ -13,15 +14,14 @@ _MEAN = r"(?i)^\s*(average|avg|mean|mittelwert):?\s*$"
 _LABEL_COLUMNS = 8
 _FOOTER_ROWS = 4
 _GAP_CODE = re.compile(r"-\d+|-?9[9.]*9(\.25)?|32767|65535|.*e\+[23]\d")
-_SAMPLE_CELLS = 4_000_000
+_SAMPLE_CELLS = 250_000
 
 
 class Totals:
     """Follows one table, block by block. Gaps count as zeros."""
 
-    def __init__(self) -> None:
-        self._sums: np.ndarray | float = 0.0
-        self._count = 0
+    _sums: np.ndarray | float = 0.0
+    _count = 0
 
     @np.errstate(all="ignore")
     def find(self, values: np.ndarray, carried: pa.Table, footer: bool) -> list[int]:
@@ -44,7 +44,8 @@ class Totals:
         return found
 
     def _add(self, values: np.ndarray) -> None:
-        self._sums = self._sums + values.sum(axis=0, where=np.isfinite(values))
+        sums = values.sum(axis=0)
+        self._sums += sums if np.isfinite(sums).all() else values.sum(axis=0, where=np.isfinite(values))
         self._count += len(values)
 
 
@@ -53,25 +54,23 @@ def _rows_called(pattern: str, carried: pa.Table) -> list[int]:
     return sorted({int(row) for column in columns for row in np.flatnonzero(matches(column, pattern))})
 
 
-def prepared(values: np.ndarray, choice: Choice) -> np.ndarray:
+def prepared(values: Any, choice: Choice) -> Any:
     """The values with NaN for the numbers among `na_values`, and through `arcsinh` if that is asked for."""
-    codes = [
-        float(text) for text in choice.na_values if re.fullmatch(r"[-+]?\.?\d+\.?\d*([eE][-+]?\d+)?", text)
-    ]
+    if not isinstance(values, np.ndarray):  # sparse
+        return type(values)((prepared(values.data, choice), values.indices, values.indptr), values.shape)
+    codes = [code for code in map(read_cell, choice.na_values) if np.isfinite(code)]
     exact = np.array(codes, np.result_type(values, np.float32))  # -99.9 is another number in float32
     values = np.where(np.isin(values, exact), np.nan, values) if codes else values
     return np.arcsinh(values / choice.arcsinh) if choice.arcsinh else values
 
 
-def refuse_gap_codes(values: np.ndarray, names: list[str]) -> None:
+def refuse_gap_codes(values: np.ndarray, places: list[str]) -> None:
     """Refuses a number such as -200 or 9999 that recurs in a column, far from all its other values."""
-    sample = values[:: values.size // _SAMPLE_CELLS + 1]
-    for extremes in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
-        for j in np.flatnonzero((sample == extremes).sum(axis=0) >= 3):
-            if _GAP_CODE.fullmatch(code := str(extremes[j]).removesuffix(".0")):
-                rest = np.unique(sample[abs(sample[:, j] - extremes[j]) > 0, j]).astype(float)
-                if len(rest) >= 5 and abs(rest - extremes[j]).min() > np.ptp(rest):
-                    raise ValueError(
-                        f"column {names[j]!r} holds {code} again and again, far from its other values: "
-                        f"pass --na-values {code} if that stands for a gap, or else --na-values none"
-                    )
+    sample = np.asfortranarray(values[:: values.size // _SAMPLE_CELLS + 1])
+    for ends in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
+        suspects = {j: str(ends[j]).removesuffix(".0") for j in np.flatnonzero((sample == ends).sum(0) >= 3)}
+        for j, code in suspects.items():
+            distances = abs(sample[:, j] - float(ends[j])) if _GAP_CODE.fullmatch(code) else np.zeros(0)
+            if len(rest := np.unique(distances[distances > 0])) >= 5 and rest[0] > rest[-1] - rest[0]:
+                advice = f"pass --na-values {code} if that stands for a gap, or else --na-values none"
+                raise ValueError(f"{places[j]} often holds {code}, far from all else in it: {advice}")

@@ -4,47 +4,58 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from embedkit.io.tables.numbers import NumberReader, end_to_end, is_text, matches
-from embedkit.io.tables.table import UNNAMED, Block, Choice, abridged, choose_entry
-from embedkit.io.tables.vectors import read_vectors, vector_width
+from embedkit.data.types import Matrix
+from embedkit.io.tables.numbers import NumberReader, end_to_end, is_text, matches, read_vectors, vector_width
+from embedkit.io.tables.table import UNNAMED, Block, Choice, ReadOptions, abridged, choose_entry
 
 COORDINATE = re.compile(r"(?i)tsne_\d+")
 _NEVER_MEASURED = re.compile(r"(?i)|unnamed: \d+(\.\d+)?|\.\.\.1|(input_)*tsne_\d+|labels?|target|timestamp")
-_CODE_IF_WHOLE = re.compile(
-    r"(?i:(.*[ _.-])?(id|label|class|cluster)|index|idx|category|date|#|no\.?|record|serial.?(no|number)?|y"
-    r"|(leiden|louvain).*|seurat_clusters|cell_?type|(is_?)?(anomaly|outlier)|changepoint)|.*[a-z]I[dD]"
-)
+_ROW_NAMES = r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|index|idx|date|#|no\.?|record|serial.?(no|number)?"
+_CLASS_NAMES = r"(.*[ _.-])?(label|class|cluster)|category|y|(leiden|louvain).*|seurat_clusters|cell_?type"
+_CODE_IF_WHOLE = re.compile(rf"(?i){_ROW_NAMES}|{_CLASS_NAMES}|(is_?)?(anomaly|outlier)|changepoint")
 _TIME_NAME = re.compile(r"(?i)time|date|epoch|created|updated|_at$|^ts?$|^sec(onds)?$")
 _PLAIN_NUMBER = r"^ *-?(?:0|[1-9]\d*)(?:[.,]\d+)?(?:[eE][-+]?\d+)?$"
 _EPOCH_SECONDS = (6e8, 2.6e9)  # the years 1989 to 2052
 _FEWEST_ROWS = 10  # fewer can count up by chance
+_SAMPLE_CELLS = 100_000
 _MANY_COLUMNS = 10  # plain columns that rival a vector of any length
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     features: list[str]  # columns of numbers, or one column of vectors
-    vector_width: int = 0
-    left_out: dict[str, str] = field(default_factory=dict)  # why other columns are no features
+    vector_width: int
+    left_out: dict[str, str]  # why other columns are no features
+    numbers: NumberReader
 
-    def split(self, cells: pa.Table, numbers: NumberReader) -> tuple[np.ndarray, pa.Table]:
+    def split(self, block: Block) -> tuple[Matrix, pa.Table]:
         """The values of the features, as `NumberReader.read` gives them, and the carried columns."""
-        used, columns = set(self.features), cells.select(self.features).columns
-        values = read_vectors(columns[0], self.vector_width) if self.vector_width else numbers.read(columns)
-        return values, cells.select([name for name in cells.column_names if name not in used])
+        if block.matrix is None:
+            used, columns = set(self.features), block.cells.select(self.features).columns
+            width, others = self.vector_width, [name for name in block.cells.column_names if name not in used]
+            values = read_vectors(columns[0], width) if width else self.numbers.read(columns)
+            return values, block.cells.select(others)
+        if self.features == block.matrix_names:
+            return block.matrix, block.cells
+        counts = Counter(block.matrix_names) | Counter(self.features)  # genes, unlike columns, can repeat
+        if repeated := [name for name in dict.fromkeys(self.features) if counts[name] > 1]:
+            raise ValueError(f"columns cannot be matched by name, as these repeat: {abridged(repeated)}")
+        index = {name: j for j, name in enumerate(block.matrix_names)}
+        return block.matrix[:, [index[name] for name in self.features]], block.cells
 
-    def complaint(self, cells: pa.Table, row: int, feature: int, numbers: NumberReader) -> str:
+    def complaint(self, block: Block, row: int, feature: int) -> str:
+        """Why a value is not a finite number."""
         name = self.features[0 if self.vector_width else feature]
-        if (cell := cells[name][row].as_py()) and self.vector_width:
+        cell = block.cells[name][row].as_py() if block.matrix is None else self.split(block)[0][row, feature]
+        if self.vector_width and cell:
             return f"column {name!r}: {str(cell)[:80]!r} is not {self.vector_width} finite numbers"
-        return f"column {name!r}: {numbers.complaint(cell)}"
+        return f"column {name!r}: {self.numbers.complaint(cell)}"
 
 
 def _folded(name: str) -> str:
@@ -73,109 +84,94 @@ def select(requests: Sequence[str], names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def model_columns(model_names: Sequence[str], names: Sequence[str]) -> list[str]:
-    found = match_names(model_names, names)
-    if missing := [wanted for wanted, name in zip(model_names, found, strict=True) if name is None]:
-        raise ValueError(f"the model needs columns that are missing: {abridged(missing, 12)}")
-    return [name for name in found if name is not None]
-
-
-def column_indices(wanted: list[str], names: Sequence[str]) -> list[int]:
-    """Where a matrix has the wanted columns. Its names, unlike a table's, can repeat."""
-    index, counts = {name: j for j, name in enumerate(names)}, Counter(names) | Counter(wanted)
-    if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
-        raise ValueError(f"columns cannot be matched by name, as these names repeat: {abridged(repeated)}")
-    return [index[name] for name in wanted]
-
-
-def choose_features(block: Block, choice: Choice, key: str | None = None) -> Roles:
+def choose_features(block: Block, options: ReadOptions, choice: Choice) -> Roles:
     """The features of a table's first block, in the order that the model, if there is one, expects."""
-    cells, model_names = block.cells, choice.model_names or ()
+    cells, wanted, left_out = block.cells, choice.model_names or (), dict[str, str]()
     names, kept = block.matrix_names or cells.column_names, set(select(choice.keep, cells.column_names))
-    left_out: dict[str, str] = {}
+    free = [name for name in select(choice.features, names) or names if name not in kept]
+    found = match_names(wanted, free if choice.features else names)
+    features = [name for name in found if name is not None]
     if choice.features:
-        features = [name for name in select(choice.features, names) if name not in kept]
-        in_order = [name for name in match_names(model_names, features) if name is not None]
-        features = in_order if len(in_order) == len(features) == choice.model_width else features
-    elif model_names and block.named and (any(match_names(model_names, names)) or not _vectors(cells)):
-        features = model_columns(model_names, names)
-    elif block.matrix is not None:
-        features = list(names)
+        features = features if len(features) == len(free) == choice.model_width else free
+    elif wanted and block.named and (features or not any(map(vector_width, cells.columns))):
+        if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
+            raise ValueError(f"the model needs columns that are missing: {abridged(missing, 12)}")
+    elif block.matrix is not None or len(cells) == 0:
+        features = list(block.matrix_names or free[: choice.model_width])
     elif choice.coordinates and any(map(COORDINATE.fullmatch, names)):
         features = sorted(filter(COORDINATE.fullmatch, names), key=lambda name: int(name[5:]))
-    elif len(cells) == 0:
-        features = [name for name in names if name not in kept][: choice.model_width]
     else:
-        features, left_out = _measured(cells.drop_columns([*{*kept, *block.labels}]), choice, key)
-        left_out |= dict.fromkeys(block.labels, "marked so in the file")
+        left_out = _not_measured(cells.select(free), block.labels, choice)
+        features = _features(cells.select(free), left_out, options.key, choice.model_width)
     if not features:
         advice = "name them with --features, or pass --delimiter or --skip if the table was not found"
         raise ValueError(f"no column of measurements among {abridged(names)}: {advice}")
     width = vector_width(cells[features[0]]) if len(features) == 1 and block.matrix is None else 0
-    if choice.model_width not in (None, width or len(features)):
-        raise ValueError(
-            f"the model takes {choice.model_width} features but there are {width or len(features)} "
-            f"({abridged(features)}): choose them with --features or --keep"
-        )
-    return Roles(features, width, left_out)
+    if choice.model_width not in (None, count := width or len(features)):
+        advice = f"({abridged(features)}): choose them with --features or --keep"
+        raise ValueError(f"the model takes {choice.model_width} features but there are {count} {advice}")
+    return Roles(features, width, left_out, NumberReader(options.decimal, block.delimiter, choice.na_values))
 
 
-def _vectors(cells: pa.Table) -> dict[str, int]:
-    return {name: width for name in cells.column_names if (width := vector_width(cells[name]))}
+def _features(cells: pa.Table, left_out: dict[str, str], key: str | None, width: int | None) -> list[str]:
+    """A column of vectors displaces a few columns of numbers, such as counts of tokens, but not many."""
+    names = [name for name in cells.column_names if name not in left_out]
+    widths = {name: vector_width(cells[name]) for name, why in left_out.items() if why == "vectors"}
+    if not (usable := [name for name in widths if width in (None, widths[name])]):
+        return names
+    vector = choose_entry(key if key in widths else None, usable, "column of vectors")
+    are_many = len(names) >= min(max(widths[vector] / 2, 2), _MANY_COLUMNS)
+    if are_many and key != vector and width in (None, len(names)):
+        advice = f"pass --features {vector!r} or --keep {vector!r}"
+        raise ValueError(f"the features could be the vectors in {vector!r}, or {abridged(names)}: {advice}")
+    left_out |= dict.fromkeys(names, "beside vectors")
+    return [vector]
 
 
-def _measured(cells: pa.Table, choice: Choice, key: str | None) -> tuple[list[str], dict[str, str]]:
-    """The columns that measure something, as against those that name a row or its class, with the reasons."""
+def _not_measured(cells: pa.Table, labels: Sequence[str], choice: Choice) -> dict[str, str]:
+    """The columns that are no measurements, each with the reason."""
     columns = dict(zip(cells.column_names, cells.columns, strict=True))
-    texts = [name for name, column in columns.items() if is_text(column)]
-    is_plain = matches(end_to_end(cells.columns), _PLAIN_NUMBER).reshape(-1, len(cells)).all(axis=1)
-    others = cells.drop_columns(np.array(texts, object)[is_plain].tolist())
-    numbers, vectors = NumberReader(gaps=choice.na_values), _vectors(others)
-    left_out = {name: "not numbers" for name in others.column_names if not numbers.is_numeric(others[name])}
-    left_out |= {name: "codes" for name in others.column_names if _has_padded_codes(others[name])}
-    left_out |= dict.fromkeys(vectors, "vectors")
-    left_out |= dict.fromkeys(filter(_NEVER_MEASURED.fullmatch, columns), "by name")
-    for name in filter(_CODE_IF_WHOLE.fullmatch, [name for name in columns if name not in left_out]):
-        is_axis = name in "yY" and ("x" in columns or "X" in columns)
-        if not is_axis and not matches(columns[name].cast(pa.string()), r"[.,]\d*[1-9]").any():
-            left_out[name] = "whole numbers, by name"
+    numbers, has_x, left_out = NumberReader(gaps=choice.na_values), "x" in columns or "X" in columns, {}
+    # Plain numbers are recognised all at once, which makes wide tables quick.
+    is_plain = matches(end_to_end(cells.columns), _PLAIN_NUMBER).reshape(-1, len(cells)).min(axis=1)
+    plain = set(compress((name for name, column in columns.items() if is_text(column)), is_plain))
+    for name, column in columns.items():
+        is_code_name = _CODE_IF_WHOLE.fullmatch(name) and not (has_x and name in ("y", "Y"))
+        if name not in plain and vector_width(column):
+            left_out[name] = "vectors"
+        elif name not in plain and not numbers.is_numeric(column):
+            left_out[name] = "not numbers"
+        elif name in labels or _NEVER_MEASURED.fullmatch(name) or (name not in plain and _is_padded(column)):
+            left_out[name] = "labels or codes"
+        elif is_code_name and not matches(column.cast(pa.string()), r"[.,]\d*[1-9]").any():
+            left_out[name] = "whole numbers with a label's name"
     names = [name for name in columns if name not in left_out]
-    if names and len(names) != choice.model_width and len(cells) >= _FEWEST_ROWS:
-        left_out |= _counters(numbers.read([columns[name] for name in names]), names)
-        names = [name for name in names if name not in left_out]
-    if usable := [name for name, width in vectors.items() if choice.model_width in (None, width)]:
-        vector = choose_entry(key if key in columns else None, usable, "column of vectors")
-        are_many = len(names) >= min(max(vectors[vector] / 2, 2), _MANY_COLUMNS)
-        if are_many and key != vector and choice.model_width in (None, len(names)):
-            raise ValueError(
-                f"the features could be the vectors in {vector!r} or the columns {abridged(names)}: "
-                f"pass --features {vector!r} or --keep {vector!r}"
-            )
-        return [vector], left_out | dict.fromkeys(names, "beside the vectors")
-    return names, left_out
+    if len(names) not in (0, choice.model_width) and len(cells) >= _FEWEST_ROWS:
+        sample = cells.select(names).slice(0, max(_SAMPLE_CELLS // len(names), 3 * _FEWEST_ROWS))
+        left_out |= _counters(numbers.read(sample.columns), names)
+    return left_out
 
 
-def _has_padded_codes(cells: pa.ChunkedArray) -> bool:
+def _is_padded(cells: pa.ChunkedArray) -> bool:
     """Codes such as 007 and postcodes give themselves away by leading zeros, unless those are a lone slip."""
-    if not is_text(cells) or not matches(cells, r"^\s*\d+\s*$").all():
-        return False
-    padded = matches(cells, r"^\s*0\d\d").sum()
-    return padded > 1 or (padded == 1 and len(pc.unique(pc.utf8_length(cells))) == 1)
+    padded = is_text(cells) and matches(cells, r"^ *\d+ *$").all() and matches(cells, r"^ *0\d\d").sum()
+    return bool(padded > 1 or (padded == 1 and len(set(map(len, cells.drop_null().to_pylist()))) == 1))
 
 
 @np.errstate(all="ignore")
 def _counters(values: np.ndarray, names: list[str]) -> dict[str, str]:
     """The columns that only number or time the rows, each with what it is."""
-    is_whole = ~(values % 1 > 0).any(axis=0)
+    is_whole, steps = ~(values > np.floor(values)).any(axis=0), np.diff(values, axis=0)
     is_timed = np.array([bool(_TIME_NAME.search(name)) for name in names])
-    steps = np.diff(values, axis=0)
     usual = np.median(np.nan_to_num(steps[:100]), axis=0)
-    # Counters skip rows, wrap around and start again for each unit; serial numbers come in any order.
+    # Counters skip rows, wrap around and start again for each unit.
     is_even = (usual != 0) & ((abs(steps - usual) <= 1e-3 * abs(usual)).mean(axis=0) >= 0.75)
-    is_serial = is_whole & (np.ptp(values, axis=0) < 2 * len(values)) & (len(values) >= 3 * _FEWEST_ROWS)
-    is_serial[is_serial] = np.diff(np.sort(values[:, is_serial], axis=0), axis=0).all(axis=0)
-    seconds = values[0] / 1000 ** np.round(np.log10(values[0] / 1e9) / 3).clip(0, 3)  # from ms, µs or ns
-    is_epoch = (seconds > _EPOCH_SECONDS[0]) & (seconds < _EPOCH_SECONDS[1])
-    is_epoch &= is_timed | (abs(np.sign(steps).sum(axis=0)) > 0.8 * (steps != 0).sum(axis=0))
-    found = {names[j]: "counter" for j in np.flatnonzero((is_even & (is_whole | is_timed)) | is_serial)}
-    return found | {names[j]: "epoch time" for j in np.flatnonzero(is_epoch)}
+    # Serial numbers come in any order, and never repeat where chance would make a dozen pairs alike.
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    is_serial = is_whole & (len(values) ** 2 > 24 * (ends[1] - ends[0]))
+    is_serial &= np.diff(np.sort(values, axis=0), axis=0).all(axis=0) & ~np.isnan(values).any(axis=0)
+    seconds = ends / 1000 ** np.round(np.log10(ends[0] / 1e9) / 3).clip(0, 3)  # from ms, µs or ns
+    is_ordered = abs(np.sign(np.nan_to_num(steps)).sum(axis=0)) > 0.8 * (abs(steps) > 0).sum(axis=0)
+    is_epoch = (seconds[0] > _EPOCH_SECONDS[0]) & (seconds[1] < _EPOCH_SECONDS[1]) & (is_timed | is_ordered)
+    counters = dict.fromkeys(compress(names, (is_even & (is_whole | is_timed)) | is_serial), "counters")
+    return counters | dict.fromkeys(compress(names, is_epoch), "epoch times")

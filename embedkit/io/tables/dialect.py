@@ -3,44 +3,44 @@
 import csv
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from embedkit.io.tables.numbers import matches
 
-_QUOTED = re.compile(r'"[^"]*"')
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+BLANK = ' \t"\x1a'  # a line of these and delimiters is no row
+_ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*\]')  # in quotes, or a vector
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
+_WORD_VECTOR = re.compile(r'\d+ \d+ *|(?!".*")(?=.*\.\d)\S+( [-+.\deE]+)++ *')  # or the shape above them
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     delimiter: str
     padded: bool = False  # a space follows each delimiter
+    quoted: bool = True
 
     @classmethod
     def of(cls, lines: list[str], delimiter: str | None) -> "Dialect":
         """The dialect of a table's first lines. Their later half lies below any title."""
-        body = [_QUOTED.sub("0", line[:4096]).strip(" ") for line in lines[len(lines) // 2 :][:25]]
-        common = [mark for mark in ",\t;| " if 2 * sum(mark in line for line in body) > len(body)]
-        marks = [mark for mark in common if mark != " "] or common or [","]
+        body = [_ENCLOSED.sub("0", line)[:4096].strip(" ") for line in lines[len(lines) // 2 :][:25]]
+        common = [mark for mark in ",\t;| " if 2 * sum(mark in line for line in body) > len(body)] or [","]
         # Commas are decimal marks too, and text holds any sign: the delimiter is what sets numbers apart.
-        mark = delimiter or max(marks, key=lambda mark: _score(mark.join(body).split(mark)))
+        mark = delimiter or max(common, key=lambda mark: _score(mark.join(body).split(mark), mark))
         widest = max(lines, key=lambda line: line.count(mark))
-        return cls(mark, mark == " " or 0 < widest.count(mark + " ") == widest.strip().count(mark))
-
-    def is_blank(self, line: str) -> bool:
-        return not line.strip(self.delimiter + ' \t"\x1a')
+        padded = mark == " " or 0 < widest.count(mark + " ") == widest.strip().count(mark)
+        # Word vectors have spaces, no header and no quoting: any sign can be a word.
+        return cls(mark, padded, quoted=not (mark == " " and _WORD_VECTOR.fullmatch(lines[0])))
 
     def split(self, line: str) -> list[str]:
-        """A line's cells. Between tabs or spaces, where quoting is rare, a quote without a pair is text."""
-        line = line.replace("\t", " ").strip(" ") if self.delimiter == " " else line
-        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 1 + self.delimiter.isspace()]:
-            with suppress(csv.Error):
-                style = {"delimiter": self.delimiter, "skipinitialspace": self.padded, "quoting": quoting}
-                return next(csv.reader([line], strict=True, **style))  # type: ignore[arg-type]
+        """A line's cells. Between tabs, where quoting is rare, a quote without a pair is text."""
+        line = line.replace("\t", " ").strip(" ") if self.delimiter == " " else re.sub('" +$', '"', line)
+        style: Any = {"skipinitialspace": self.padded, "quotechar": '"' if self.quoted else None}
+        with suppress(csv.Error):
+            return next(csv.reader([line], delimiter=self.delimiter, strict=True, **style))
+        if self.delimiter == "\t":
+            return line.split("\t")
         raise ValueError(f"has an unpaired quote, or a cell of over {csv.field_size_limit():,} characters")
 
     def split_all(self, lines: list[str], names: list[str], fewest: int) -> tuple[pa.Table, dict[int, str]]:
@@ -64,7 +64,8 @@ class Dialect:
         """Arrow's reading, if each line is one complete row on which it agrees with `split`."""
         mark = f"\\x{ord(self.delimiter):02x}"
         text, cell = "\n".join(lines), f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-        if '"' in text and (self.padded or not matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*$").all()):
+        has_quotes = self.quoted and '"' in text
+        if has_quotes and (self.padded or not matches(pa.array(lines), f"^{cell}(?:{mark}{cell})*$").all()):
             return None
         if self.delimiter == " ":
             text = re.sub("  +", " ", "\n".join([line.replace("\t", " ").strip(" ") for line in lines]))
@@ -75,13 +76,14 @@ class Dialect:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=has_quotes and '"'),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
         )
-        is_whole = len(table) == len(lines) and not (trailing and pc.max(table[width]).as_py())
+        is_whole = len(table) == len(lines) and not (trailing and any(table[width].unique().to_pylist()))
         return table.select(range(width)) if is_whole else None
 
 
-def _score(cells: list[str]) -> tuple[int, int]:
-    """The digits in cells that are numbers and, for a line of names, how many cells there are."""
-    return sum(map(str.isdigit, "".join(filter(_NUMBER.fullmatch, cells)))), len(cells)
+def _score(cells: list[str], mark: str) -> tuple[float, bool, int]:
+    """The digits in cells that are numbers. Dates and names hold spaces too, so those only beat no digit."""
+    digits = sum(map(str.isdigit, "".join(filter(_NUMBER.fullmatch, cells))))
+    return (0.5 * (digits > 5) if mark == " " else digits), mark != " ", len(cells)

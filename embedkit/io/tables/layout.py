@@ -1,35 +1,28 @@
-"""Where the table is among the first rows of a text file or a sheet: title, header, data."""
+"""Where the table is among the first rows of a text file or a sheet: title, header, units, data."""
 
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-from embedkit.io.tables.numbers import is_missing, is_quantity
+import numpy as np
+
+from embedkit.io.tables.numbers import is_missing, is_quantity, read_cell
 from embedkit.io.tables.table import abridged
 from embedkit.io.tables.text import Source
 
-Row = tuple[int, list[str]]  # position in the file, cells
+# The names; whether they are the file's own; the position of the first row that may hold data; and how many
+# cells a row must have, since it may omit trailing text but none up to its last number.
+Layout = tuple[list[str], bool, int, int]
 HEAD_ROWS = 200
 MAX_COLUMNS = 200_000
-_UNIT = re.compile(
-    r".*[%°/(\[^²³].*|[kMGcmµun]?([smgVAWJNKLlCF]|Pa|Hz|bar|mol|Wh)|rpm|pp[mb]|psi|deg.*|min|h|dB"
-)
-_WHOLE = re.compile(r"-?\d{1,18}")
-
-
-@dataclass(frozen=True)
-class TableLayout:
-    names: list[str]
-    named: bool
-    start: int  # the position of the first row that may hold data
-    required: int  # a row may omit trailing text cells, but none up to its last number
+_SAMPLE_ROWS = 25
+_UNIT = re.compile(r".*[%°/(\[^²³].*|[kMGcmµun]?([smghVAWJNKLlCF]|Pa|Hz|bar|mol|Wh)|rpm|pp[mb]|psi|deg.*|min")
 
 
 def trimmed(cells: list[str]) -> list[str]:
     """A row without its trailing empty cells."""
-    return cells[: max((j + 1 for j, cell in enumerate(cells) if cell.strip()), default=0)]
+    return cells[: next((j for j in range(len(cells), 0, -1) if cells[j - 1].strip()), 0)]
 
 
 def column_names(header: list[str], width: int = 0) -> list[str]:
@@ -45,133 +38,95 @@ def column_names(header: list[str], width: int = 0) -> list[str]:
     return names
 
 
-def find_layout(rows: list[Row], source: Source, unit: str) -> TableLayout:
-    """Reads the layout off the first non-blank rows."""
-    if not (rows := [(position, filled) for position, cells in rows if (filled := trimmed(cells))]):
-        raise ValueError("the file is empty")
-    body = [cells for _, cells in rows[len(rows) // 2 :]][:25]  # below any title
+def find_layout(rows: list[list[str]], positions: list[int], source: Source, unit: str) -> Layout:
+    """Reads the layout off the first rows, which are not blank and have no empty cells at their ends."""
+    body = rows[len(rows) // 2 :][:_SAMPLE_ROWS]  # below any title
     width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
     numeric = [j for j in range(width) if _holds_numbers([cells[j] for cells in body if j < len(cells)])]
-
-    def is_data(cells: list[str]) -> bool:
-        inside = [cells[j] for j in numeric if j < len(cells)]
-        return 2 * sum(map(is_quantity, inside)) > len(numeric)
-
+    # Each row's cells in the columns of numbers.
+    inner = [[cells[j].strip() for j in numeric if j < len(cells)] for cells in rows]
     # Campbell's loggers describe themselves in the first row, and word2vec gives the shape there.
-    if len(rows) > 1 and re.fullmatch(
-        rf"TOA5 .*|\d+ {width - 1}" if width > 2 else "TOA5 .*", " ".join(rows[0][1])
-    ):
-        rows = rows[1:]
-    above = list(takewhile(lambda row: not is_data(row[1]), rows)) if numeric else rows[:1]
-    # A title is narrower than the table.
-    index = next((i for i, (_, cells) in enumerate(above) if len(uncommented(cells)) >= width), None)
-    if index is None:
-        index = len(above)
-        if above and _is_short_header(above[-1][1], width):
-            index -= 1
-    index = min(index, len(rows) - 1)
-    for position, cells in rows[:index]:
-        if is_quantity(cells[0]):
-            raise ValueError(f"{unit} {position} is shorter than the rest; if it is a title, pass --skip")
-    (position, first), header = rows[index], source.options.header
-    if header is None:
-        header = _is_header(first, [cells for _, cells in rows[index + 1 :][:25]], numeric, width)
-    if header is None:
-        raise ValueError(
-            f"{unit} {position} ({abridged(first, 5)}) could be column names or data: "
-            "pass --header or --no-header"
-        )
+    is_preamble = rows[0][0] == "TOA5" or (
+        rows[0][1:] == [str(width - 1)] and is_quantity(rows[0][0]) and width > 2
+    )
+    top = int(is_preamble and len(rows) > 1)
+    is_data = (i for i in range(top, len(rows)) if 2 * sum(map(is_quantity, inner[i])) > len(numeric))
+    first_data = next(is_data, len(rows)) if numeric else top + 1
+    index = min(top + _title_length(rows[top:first_data], width), len(rows) - 1)
+    if short := [positions[i] for i in range(top, index) if is_quantity(rows[i][0])]:
+        raise ValueError(f"{unit} {short[0]} is shorter than the rest; if it is a title, pass --skip")
+    source.notes += [f"skipped the title above {unit} {positions[index]}"] if index > top else []
+    first, place, header = rows[index], f"{unit} {positions[index]}", source.options.header
+    if header is None and (header := _is_header(first, inner[index:][: _SAMPLE_ROWS + 1], width)) is None:
+        raise ValueError(f"{place} ({abridged(first, 5)}) may be names or data: pass --header or --no-header")
     names = uncommented(first) if header else []
-    if header and len(names) == width - 1 and _has_row_names(body, width):
+    if header and len(names) == width - 1 and _are_row_names([cells[0].strip() for cells in body], width):
         names = ["", *names]  # R leaves the index column out of the header
-    elif header and len(names) < width and len(names) <= max(numeric, default=-1):
-        raise ValueError(
-            f"{unit} {position} has {len(names)} names but the rows have {width} cells: name every column "
-            "or, if it is a title, pass --skip; for decimal commas pass --delimiter"
-        )
-    if width == len(names) == 1 and "," in names[0] and source.options.decimal is None:
+    elif header and len(names) <= max(numeric, default=-1):
+        advice = "name every column or, if it is a title, pass --skip; for decimal commas pass --delimiter"
+        raise ValueError(f"{place} has {len(names)} names but the rows have {width} cells: {advice}")
+    elif width == len(names) == 1 and "," in names[0] and source.options.decimal is None:
         # A spreadsheet that did not split a CSV file on opening it saves each line as one quoted cell.
-        raise ValueError(
-            f"the only column is {names[0][:40]!r}: remove any quotes around whole lines or, "
-            "if it is one column, pass --decimal"
-        )
-    source.notes += [f"skipped the title above {unit} {position}"] if index else []
-    for below, cells in above[index + 1 :][:3] if header else ():
-        if not _are_units([cells[j].strip() for j in numeric if j < len(cells)]):
-            break
-        position = below
-        source.notes.append(f"skipped the units in {unit} {below} ({abridged(list(filter(None, cells)), 5)})")
-    return TableLayout(column_names(names, width), header, position + header, max(numeric, default=0) + 1)
+        advice = "remove any quotes around whole lines or, if it is one column, pass --decimal"
+        raise ValueError(f"the only column is {names[0][:40]!r}: {advice}")
+    units = list(takewhile(lambda i: header and _are_units(inner[i]), range(index + 1, first_data)))
+    source.notes += [f"skipped units in {unit} {positions[i]} ({' '.join(inner[i])[:30]})" for i in units]
+    start = positions[index + len(units)] + header
+    return column_names(names, width), header, start, max(numeric, default=0) + 1
+
+
+def uncommented(cells: list[str]) -> list[str]:
+    """NumPy writes "# " before its header."""
+    first = [cell.removeprefix("# ") for cell in cells[:1] if cell != "#" or len(cells) == 1]
+    return first + cells[1:]
+
+
+def _holds_numbers(cells: list[str]) -> bool:
+    return 2 * sum(map(is_quantity, cells)) > sum(not is_missing(cell) for cell in cells)
+
+
+def _title_length(above: list[list[str]], width: int) -> int:
+    """How many of the rows above the data are a title, which is narrower than the table and its header."""
+    full = [i for i, cells in enumerate(above) if len(uncommented(cells)) >= width]
+    fewest = max(width - 1 if width < 4 else width // 2, 1)  # names in a header that lacks some
+    is_short_header = bool(above) and not above[-1][0].startswith("#") and len(above[-1]) >= fewest
+    return full[0] if full else len(above) - is_short_header
 
 
 def _are_units(cells: list[str]) -> bool:
     """Whether the cells above columns of numbers are units, not further names or a row with gaps."""
     words = [cell for cell in cells if cell != "1" and not is_missing(cell)]
-    looks_so = len(set(cells)) < len(cells) or any(map(_UNIT.fullmatch, words))
+    looks_so = "" in cells or len(set(cells)) < len(cells) or any(map(_UNIT.fullmatch, words))
     return bool(words) and looks_so and not any(map(is_quantity, words))
 
 
-def _holds_numbers(cells: list[str]) -> bool:
-    quantities = sum(map(is_quantity, cells))
-    return 2 * quantities > sum(not is_missing(cell) for cell in cells)
-
-
-def uncommented(cells: list[str]) -> list[str]:
-    """NumPy writes "# " before its header."""
-    if len(cells) > 1 and cells[0] == "#":
-        return cells[1:]
-    return [cell.removeprefix("# ") for cell in cells[:1]] + cells[1:]
-
-
-def _is_short_header(cells: list[str], width: int) -> bool:
-    return not cells[0].startswith("#") and len(cells) >= max(width - 1 if width < 4 else width // 2, 1)
-
-
-def _has_row_names(body: list[list[str]], width: int) -> bool:
+def _are_row_names(cells: list[str], width: int) -> bool:
     """Row names are distinct text or a rising count; a column of "1,5" cut at its commas is neither."""
-    firsts = [cells[0].strip() for cells in body]
-    if all(name.isdecimal() for name in firsts):
-        return width > 2 and all(int(a) < int(b) for a, b in pairwise(firsts))
-    return len(set(firsts)) == len(firsts) and not any(map(is_quantity, firsts))
+    if all(name.isdecimal() for name in cells):
+        return width > 2 and all(int(a) < int(b) for a, b in pairwise(cells))
+    return len(set(cells)) == len(cells) and not any(map(is_quantity, cells))
 
 
-def _is_header(first: list[str], below: list[list[str]], numeric: list[int], width: int) -> bool | None:
-    """Whether a row names the columns; None if it cannot be told."""
-    cells = [first[j].strip() for j in numeric if j < len(first)]
-    numbers = [cell for cell in cells if is_quantity(cell)]
-    words = [cell for cell in cells if not is_quantity(cell) and not is_missing(cell)]
-    if not numeric or (words and len(words) >= len(numbers) and len(words) > (len(numbers) == 1)):
+@np.errstate(invalid="ignore")
+def _is_header(first: list[str], inner: list[list[str]], width: int) -> bool | None:
+    """Whether a row names the columns, by its cells and the next rows' among the numbers; None if unsure."""
+    columns = [j for j, cell in enumerate(inner[0]) if is_quantity(cell)]
+    count, n_words = len(columns), sum(not is_quantity(cell) and not is_missing(cell) for cell in inner[0])
+    if not inner[0] or n_words >= (2 if count == 1 else max(count, 1)) or (len(first) < width and not count):
         return True
-    if len(first) < width and not numbers:
-        return True
-    whole = bool(numbers) and all(_WHOLE.fullmatch(cell) for cell in numbers)
-    columns = [j for j in numeric if j < len(first) and is_quantity(first[j])]
-    under = [[row[j].strip() for j in columns if j < len(row)] for row in below]
-    only_whole_row = whole and bool(under) and not any(all(map(_WHOLE.fullmatch, row)) for row in under)
-    counts_up = len(numbers) > 1 and numbers == [str(j) for j in range(len(numbers))]
-    if counts_up and (only_whole_row or len(numbers) > 4 or not first[0].strip()):  # pandas' default names
-        return True if not any(map(_rises, under)) or only_whole_row else None
-    if words or not first[0].strip():
+    cells = [[row[j] for j in columns] for row in inner if len(row) >= len(inner[0])]
+    values = np.array([[read_cell(cell.replace(",", ".")) for cell in row] for row in cells])
+    whole = np.array([all(cell.lstrip("-").isdecimal() for cell in row) for row in cells])
+    steps = np.diff(values)
+    rises = np.asarray((steps > 0).all(axis=1) | ((steps < 0).all(axis=1) & (count > 4)))
+    years = whole & ((values >= 1900) & (values < 2100)).all(axis=1)
+    only_whole, only_years = whole[0] and whole.sum() == 1 < len(cells), years[0] and years.sum() == 1
+    counts_up = count > 1 and cells[0] == list(map(str, range(count)))  # as pandas' default names do
+    if counts_up and (only_whole or count > 4 or not first[0].strip()):
+        return True if only_whole or not rises[1:].any() else None
+    if n_words or not first[0].strip():
         return None
     # Years, wavelengths and hours are names too. They rise along the row, as the rows below mostly do not.
-    if len(numbers) < 2 or not _rises(numbers):
-        return False
-    if only_whole_row or (whole and _are_years(numbers) and not any(map(_are_years, under))):
-        return None
-    stands_out = 2 * sum(map(_rises, under)) < len(under)
-    is_even = whole and len({int(b) - int(a) for a, b in pairwise(numbers)}) == 1
-    has_text = len(first) > len(numeric)
-    return None if stands_out and len(numbers) > (2 if is_even or (whole and has_text) else 4) else False
-
-
-def _are_years(cells: list[str]) -> bool:
-    return all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
-
-
-def _rises(cells: list[str]) -> bool:
-    """Whether the cells are numbers in strict order, either way."""
-    try:
-        steps = [b - a for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells)]
-    except ValueError:
-        return False
-    return all(step > 0 for step in steps) or (len(steps) > 3 and all(step < 0 for step in steps))
+    is_telling = whole[0] and (len(set(steps[0])) == 1 or len(first) > len(inner[0]))
+    stands_out = 2 * rises[1:].sum() < len(cells) - 1 and count > (2 if is_telling else 4)
+    return None if count > 1 and rises[0] and (only_whole or only_years or stands_out) else False

@@ -1,4 +1,4 @@
-"""Cells to numbers, with either decimal mark."""
+"""Cells to numbers: one in a cell, with either decimal mark, or a whole vector, as embeddings are stored."""
 
 import re
 from collections.abc import Sequence
@@ -21,16 +21,18 @@ def _pattern(decimal: str) -> str:
 
 
 _NUMBER = {decimal: _pattern(decimal) for decimal in _OTHER_MARK}
-# Quantities that cannot be read safely: 12%, (3.5), 3.5-, <0.1, 5.1 cm, and several from a wrong split.
+# Quantities that cannot be read safely: 12%, (3.5), 3.5- and <0.1; 5.1 cm, 1.5D+02 and 1,23,456; several.
 # Their columns count as numeric, so that they end in an error instead of passing for text.
-_UNSAFE = (
-    rf"^(?:[-+−<>]?[{_CURRENCY}]?\d[\d.,]* ?%|\([{_CURRENCY}]?[\d.,]+\)|[\d.,]+-|[<>][\d.,]+"
-    r"|-?\d+[.,]\d+ ?[^\d\s.,]{1,5}|-?\d+[.,]\d+[dD][-+]\d+|\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?)$"
-)
+_MARKED = rf"^(?:[-+−<>]?[{_CURRENCY}]?\d[\d.,]* ?%|\([{_CURRENCY}]?[\d.,]+\)|[\d.,]+-|[<>][\d.,]+)$"
+_FOREIGN = r"^(?:-?\d+[.,]\d+(?: ?[^\d\s.,]{1,5}|[dD][-+]\d+)|\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?)$"
 _SEVERAL = r"^-?\d[\d.eE+]*(?:[ \t;|]+-?\d[\d.eE+-]*)+$"
-_QUANTITY = re.compile("|".join([*_NUMBER.values(), _UNSAFE, _SEVERAL]))
+_QUANTITY = re.compile("|".join([*_NUMBER.values(), _MARKED, _FOREIGN, _SEVERAL, "^[-+]?(?i:inf(inity)?)$"]))
 _GAP = re.compile(r"(?i)^(?:|[-–—]+|\?|\.|n/?a|<na>|-?nan|null|none|missing|#[a-z/0]+[!?]?)$")
-_INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
+_WRAPPERS = r"dtype=[\w.]+|[\w.]+\(|[)'\"]"  # as in array([np.float32(0.5), ...], dtype=float32)
+_BARE = r"[-+]?\.?\d[\d.eE+-]*"
+# Numbers in brackets, or four bare decimals and more.
+_VECTOR = rf"^\s*(?:([\w.]*[\[({{]\s*)+[\"']?{_BARE}[\"')]?[\s,]+\S|(-?\d*\.\d[\deE+-]*[, ]+){{3}}-?\d)"
+_SAMPLE_ROWS = 100
 
 
 def is_quantity(cell: str) -> bool:
@@ -39,6 +41,13 @@ def is_quantity(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return _GAP.match(cell.strip()) is not None
+
+
+def read_cell(text: str, gap: str = _GAP.pattern) -> float:
+    """One number with a decimal point: NaN for a gap, infinity for anything else."""
+    with suppress(ValueError):
+        return float(text)
+    return np.nan if re.match(gap, text.strip()) else np.inf
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -53,6 +62,10 @@ def end_to_end(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """The cells of the columns of text as one column. Work on it is quick however wide the table is."""
     texts = [c if c.type == pa.string() else c.cast(pa.string()) for c in columns if is_text(c)]
     return pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _cast(cells: pa.ChunkedArray) -> np.ndarray:
@@ -71,10 +84,9 @@ class NumberReader:
     def is_numeric(self, column: pa.ChunkedArray) -> bool:
         """Whether a column is meant to hold numbers, even if some of its cells do not."""
         if not is_text(column):
-            kind = column.type
-            return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+            return _is_number(column.type)
         cells = pc.utf8_trim_whitespace(column.drop_null())
-        quantities = matches(cells, f"{_QUANTITY.pattern}|{_INFINITY}")[~matches(cells, self.gap)]
+        quantities = matches(cells, _QUANTITY.pattern)[~matches(cells, self.gap)]
         return bool(quantities.any() and quantities.mean() >= 0.5)
 
     def read(self, columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
@@ -87,15 +99,9 @@ class NumberReader:
                 return self._read_plain(cells).reshape(len(columns), -1).T
         return np.stack([self._read_column(column) for column in columns]).T
 
-    def read_cell(self, text: str) -> float:
-        with suppress(ValueError):
-            return float(text)
-        return np.nan if re.match(self.gap, text.strip()) else np.inf
-
     def complaint(self, cell: object) -> str:
         """Why a cell gave no finite number."""
-        text = "" if cell is None else str(cell).strip()
-        if not text:
+        if not (text := "" if cell is None else str(cell).strip()):
             return "the cell is empty"
         if any(re.match(pattern, text, re.ASCII) for pattern in _NUMBER.values()):
             if self.decimal is None and re.search(r"\d[.,]\d{3}\D*$", text):
@@ -141,3 +147,41 @@ class NumberReader:
         cells = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[decimal]}{_SPACES}{_CURRENCY}]", "")
         cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
         return np.where(is_gap, np.nan, _cast(cells))
+
+
+def vector_width(column: pa.ChunkedArray) -> int:
+    """The length that most of a column's vectors of numbers have; 0 if there is no such length."""
+    sample, kind = column.slice(0, _SAMPLE_ROWS), getattr(column.type, "storage_type", column.type)
+    if is_text(column) and matches(sample, _VECTOR).any():
+        sample = sample.filter(matches(sample, r"\d"))
+    elif not hasattr(kind, "value_field") or not _is_number(kind.value_type):
+        return 0
+    lists, lengths = _as_lists(sample)
+    counts = np.bincount(lengths[lengths > 0], minlength=1)
+    # Lists of any length, such as tokens, are no vectors. Nor are a few pairs of brackets in running text.
+    is_numeric = NumberReader().is_numeric(lists.flatten())
+    return int(counts.argmax()) if is_numeric and 2 * counts.max() > counts.sum() else 0
+
+
+def read_vectors(column: pa.ChunkedArray, width: int) -> np.ndarray:
+    """(n, width) values. A row without a vector is NaN; one with a vector of another length is infinite."""
+    lists, lengths = _as_lists(column)
+    fits = lengths == width
+    flat = (lists if fits.all() else lists.filter(fits)).flatten()
+    is_ready = pa.types.is_primitive(flat.type)
+    numbers = np.asarray(flat) if is_ready else NumberReader(".").read([pa.chunked_array([flat])])
+    if fits.all():
+        return numbers.reshape(-1, width)
+    values = np.where(lengths > 1, np.inf, np.nan).repeat(width).reshape(-1, width)
+    values[fits] = numbers.reshape(-1, width)
+    return values
+
+
+def _as_lists(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    lists = column.combine_chunks()
+    if is_text(lists):
+        if matches(lists, r"\w\(|['\"]").any():
+            lists = pc.replace_substring_regex(lists, _WRAPPERS, " ")
+        lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(lists, ",", " "), "[](){} \n"))
+    lists = getattr(lists, "storage", lists)
+    return lists, np.asarray(pc.list_value_length(lists).fill_null(0))

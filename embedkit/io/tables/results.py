@@ -24,6 +24,17 @@ def with_results(carried: pa.Table, results: Mapping[str, Any]) -> pa.Table:
     return pa.table([*carried.columns, *map(result_column, results.values())], names=[*names, *results])
 
 
+def add_results(records: list[dict[str, Any]], results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """`with_results` for rows that are dictionaries, which it changes."""
+    taken = set().union(*records)
+    for name, values in results.items():
+        for record in (record for record in records if name in record) if name in taken else ():
+            record[displaced(name, record)] = record[name]
+        for record, value in zip(records, python_values(result_column(values)), strict=True):
+            record[name] = value
+    return records
+
+
 def result_column(values: Any) -> pa.Array:
     """NaN and None become empty cells. Objects are text, even in a chunk that has none to show it."""
     is_text = isinstance(values, np.ndarray) and values.dtype == object

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-if TYPE_CHECKING:
-    from embedkit.data.types import Matrix
+from embedkit.data.types import Matrix, MatrixLike
 
 # Files are read in blocks of about this many bytes, which bounds the memory of a chunked read.
 BLOCK_BYTES = 8 << 20
@@ -57,15 +55,14 @@ class ReadOptions:
     transpose: bool = False  # the file has a row for each feature
 
 
-@dataclass
-class Block:
+class Block(NamedTuple):
     """Consecutive rows as a file holds them, before their columns have roles."""
 
     cells: pa.Table
     positions: Sequence[int]  # where each row is in the file, counted from 1
     unit: str = "row"  # what `positions` count
     named: bool = True  # whether the features' names are the file's own
-    matrix: "Matrix | None" = None  # array files hold their features apart from the other columns
+    matrix: Matrix | None = None  # array files hold their features apart from the other columns
     matrix_names: Sequence[str] = ()
     labels: Sequence[str] = ()  # columns that the file itself marks as no measurements
     delimiter: str | None = None
@@ -85,15 +82,11 @@ class Table:
     def __len__(self) -> int:
         return int(self.features.shape[0])
 
-    def named_features(self) -> Any:
+    def named_features(self) -> MatrixLike:
         """The features with a `columns` attribute, from which estimators learn names as from a data frame."""
-        named = self.features.view(_NamedArray) if isinstance(self.features, np.ndarray) else self.features
-        named.columns = self.feature_names
-        return named if self.feature_names else self.features
+        from embedkit.data.validation import with_column_names  # which takes a second to import
 
-
-class _NamedArray(np.ndarray):
-    columns: list[str] | None
+        return with_column_names(self.features, self.feature_names)
 
 
 def make_cells(columns: Mapping[str, Any], n_rows: int) -> pa.Table:
@@ -108,8 +101,9 @@ def block_rows(width: int) -> int:
 def matrix_blocks(matrix: Any, carried: Mapping[str, Any], names: Sequence[str] = ()) -> Iterator[Block]:
     """The blocks of any matrix that gives slices of rows, with the columns that go beside it."""
     n_rows, width = matrix.shape
-    if width > MAX_MATRIX_COLUMNS:
-        raise ValueError(f"the matrix has {width:,} columns; the limit is {MAX_MATRIX_COLUMNS:,}")
+    if not 0 < width <= MAX_MATRIX_COLUMNS:
+        raise ValueError(f"the matrix has {width:,} columns; it can have from 1 to {MAX_MATRIX_COLUMNS:,}")
+    matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
     cells, known = make_cells(carried, n_rows), names or [f"column_{j + 1}" for j in range(width)]
     step = block_rows(getattr(matrix, "nnz", n_rows * width) // max(n_rows, 1))
     for start in range(0, max(n_rows, 1), step):
@@ -126,7 +120,6 @@ def choose_entry(key: str | None, names: list[str], kind: str) -> str:
 
 
 def abridged(names: Sequence[str], limit: int = 8) -> str:
-    """Names for a message: all of a few, the ends of many. A long one becomes a pattern that options take."""
+    """Names for a message: all of a few, the ends of many."""
     shown = names if len(names) <= limit else [*names[: limit - 2], "...", names[-1]]
-    shown = [repr(name) if not name.isprintable() else name or UNNAMED for name in shown]
-    return ", ".join(name if len(name) <= 60 else name[:57] + "*" for name in shown)
+    return ", ".join((name or UNNAMED if name.isprintable() else repr(name))[:100] for name in shown)

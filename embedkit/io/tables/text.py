@@ -1,7 +1,6 @@
 """Bytes as lines of text, for files and streams alike."""
 
 import codecs
-import io
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 from xopen import xopen
 
 from embedkit.io.tables.table import BLOCK_BYTES, Choice, ReadOptions
@@ -18,6 +17,7 @@ from embedkit.io.tables.table import BLOCK_BYTES, Choice, ReadOptions
 Line = tuple[int, str]  # its number, counted from 1, and its text without the line end
 MAX_LINE = 16 << 20
 UNREAD = "this format is not read: save the table as CSV, Parquet or another that --help lists"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _PIECE_BYTES = 4 << 20
 
 
@@ -36,9 +36,7 @@ def detect_encoding(start: bytes) -> str:
     # Whole lines, in whole pairs of bytes for UTF-16: half a character would rule out the right encoding.
     sample = start[: (start.rfind(b"\n") + 1) & ~1 or None] if len(start) >= 4096 else start
     # Numbers and units are no prose, so the library's judgement of language is turned off.
-    found = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
+    found = from_bytes(sample, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
     return found.encoding if found else "utf_8"
 
 
@@ -49,16 +47,16 @@ def line_batches(pieces: Iterable[bytes], encoding: str | None, strict: bool = F
     """
     pieces = iter(pieces)
     start, errors = next(pieces, b""), "strict" if strict else "replace"
-    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     unfinished, after_return = "", False
     for text in codecs.iterdecode(chain([start], pieces), encoding or detect_encoding(start), errors):
         # A carriage return ends its line at once: the line feed that may follow must not be waited for.
         text, after_return = text.removeprefix("\n" if after_return else ""), text.endswith("\r")
-        *lines, unfinished = (unfinished[:MAX_LINE] + line_ends.decode(text, final=True)).split("\n")
-        yield [line.removeprefix("\ufeff") for line in lines]
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        *lines, unfinished = (unfinished[:MAX_LINE] + text.replace("\ufeff", "")).split("\n")
+        yield lines
         if strict and len(unfinished) >= MAX_LINE:
             raise ValueError(f"a line is longer than the limit of {MAX_LINE:,} characters")
-    yield [unfinished.removeprefix("\ufeff")]
+    yield [unfinished]
 
 
 @dataclass
@@ -82,8 +80,9 @@ class Source:
         with open_bytes(self.path) as file:
             start = file.read(_PIECE_BYTES)
             encoding = self.options.encoding or detect_encoding(start)
-            if b"\0" in start[:1024] and not self.options.encoding and encoding != "utf_16":
-                raise ValueError(UNREAD)
+            if start[:1024].count(0) > 3 and not self.options.encoding and encoding != "utf_16":
+                is_utf_16 = self.path.suffix.lower() in (".csv", ".tsv", ".txt") and start[1] == 0
+                raise ValueError("if this is UTF-16, pass --encoding utf-16-le" if is_utf_16 else UNREAD)
             self.notes += ["Windows-1252 text"] if encoding == "cp1252" else []
             pieces = chain([start], iter(partial(file.read, _PIECE_BYTES), b""))
             lines = chain.from_iterable(line_batches(pieces, encoding, strict=True))

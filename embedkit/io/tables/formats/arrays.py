@@ -1,16 +1,18 @@
 """Files of arrays: NumPy's, MATLAB's and Matrix Market."""
 
+import io
 import math
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import scipy
 
 from embedkit.core.extras import require
 from embedkit.io.tables.formats.json_lines import flattened
-from embedkit.io.tables.formats.single_cell import is_single_cell, read_cells
 from embedkit.io.tables.table import Block, choose_entry, matrix_blocks
 from embedkit.io.tables.text import Source, open_bytes
 
@@ -25,18 +27,13 @@ def read_npz(source: Source) -> Iterator[Block]:
         if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
             raise ValueError(f"{others[0]} in it is not an array: is this a model file?")
         arrays = {name.removesuffix(".npy"): _open_array(archive.open(name)) for name in archive.namelist()}
-        if {"format", "shape", "data"} <= arrays.keys():
-            from scipy import sparse
-
-            arrays = {"X": sparse.load_npz(source.path)}
-        yield from _archive_blocks(arrays, source)
+        is_sparse = {"format", "shape", "data"} <= arrays.keys()
+        yield from _archive_blocks({"X": scipy.sparse.load_npz(source.path)} if is_sparse else arrays, source)
 
 
 def read_matlab(source: Source) -> Iterator[Block]:
-    from scipy.io import loadmat
-
     try:
-        variables = loadmat(source.path, simplify_cells=True)
+        variables = scipy.io.loadmat(source.path, simplify_cells=True)
     except NotImplementedError:  # version 7.3, which is HDF5
         variables = require("pymatreader", extra="matlab").read_mat(source.path)
     arrays = {name: value for name, value in flattened(variables).items() if name[0] != "_"}
@@ -47,20 +44,18 @@ def read_matlab(source: Source) -> Iterator[Block]:
 
 
 def read_matrix_market(source: Source) -> Iterator[Block]:
-    from scipy.io import mmread
+    return _array_blocks(load_matrix_market(source.path), {}, source)
 
-    if is_single_cell(source.path):
-        return read_cells(source)
-    with open_bytes(source.path) as file:
-        return _array_blocks(mmread(file), {}, source)
+
+def load_matrix_market(path: Path) -> Any:
+    with open_bytes(path) as file:  # given the file itself, SciPy aborts the process on a bad header
+        return scipy.io.mmread(io.BytesIO(file.read()))
 
 
 def _archive_blocks(arrays: dict[str, Any], source: Source) -> Iterator[Block]:
     """One of several arrays as the features, and the vectors that are as long as carried columns."""
-    matrices = [name for name, array in arrays.items() if len(array.shape) > 1]
-    matrix = arrays[
-        choose_entry(source.options.key or ("X" if "X" in matrices else None), matrices, "matrix")
-    ]
+    names = [name for name, array in arrays.items() if len(array.shape) > 1]
+    matrix = arrays[choose_entry(source.options.key or ("X" if "X" in names else None), names, "matrix")]
     n_rows = matrix.shape[1 if source.options.frames and len(matrix.shape) == 3 else 0]
     carried = {name: array for name, array in arrays.items() if array.shape == (n_rows,)}
     for name, array in carried.items():
@@ -79,7 +74,7 @@ def _array_blocks(array: Any, carried: dict[str, np.ndarray], source: Source) ->
         shape = math.prod(array.shape[:2]), array.shape[2]
         frame, unit = np.divmod(np.arange(shape[0]), array.shape[1])
         carried = {"frame": frame, "unit": unit} | {name: values[unit] for name, values in carried.items()}
-    return matrix_blocks(array.tocsr() if hasattr(array, "tocsr") else array.reshape(shape), carried)
+    return matrix_blocks(array.reshape(shape), carried)
 
 
 @dataclass
@@ -91,7 +86,7 @@ class _StoredArray:
     dtype: np.dtype
 
     def reshape(self, shape: tuple[int, ...]) -> "_StoredArray":
-        return replace(self, shape=shape)
+        return _StoredArray(self.file, shape, self.dtype)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         values = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)

@@ -4,56 +4,63 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
-from embedkit.io.tables.dialect import Dialect
-from embedkit.io.tables.layout import HEAD_ROWS, find_layout
+from embedkit.io.tables.dialect import BLANK, Dialect
+from embedkit.io.tables.layout import HEAD_ROWS, find_layout, trimmed
 from embedkit.io.tables.numbers import is_quantity
 from embedkit.io.tables.table import Block
-from embedkit.io.tables.text import Line, Source, first_lines, take_lines
+from embedkit.io.tables.text import UNREAD, Line, Source, first_lines, take_lines
 
 _MAX_CELL_LINES = 10_000
 
 
 def read_delimited(source: Source) -> Iterator[Block]:
     sample = [text for _, text in source.head if text.strip()][:HEAD_ROWS]
+    if re.match(r"(?i)\s*(<[?!]|<html|%PDF)", "".join(sample[:1])):
+        raise ValueError(UNREAD)
     dialect = Dialect.of(sample or [""], source.options.delimiter)
     return table_blocks(_records(source.lines(), dialect), dialect, source, "line")
 
 
 def table_blocks(records: Iterator[Line], dialect: Dialect, source: Source, unit: str) -> Iterator[Block]:
     """The table among records of delimited text, none of them blank."""
-    head, rows = first_lines(records, HEAD_ROWS), []
+    head, rows = first_lines(records, HEAD_ROWS), {}
     for number, text in head:
         try:
-            rows.append((number, dialect.split(text)))
+            rows[number] = trimmed(dialect.split(text))
         except ValueError as error:
             raise ValueError(f"{unit} {number} {error}") from None
-    layout = find_layout(rows, source, unit)
-    records = chain([record for record in head if record[0] >= layout.start], records)
+    if not (positions := [number for number, cells in rows.items() if cells]):
+        return
+    names, named, start, fewest = find_layout([rows[number] for number in positions], positions, source, unit)
+    records = chain([record for record in head if record[0] >= start], records)
     for block in chain([take_lines(records)], iter(lambda: take_lines(records), [])):
-        cells, errors = dialect.split_all([text for _, text in block], layout.names, layout.required)
-        for row, error in errors.items():
+        cells, errors = dialect.split_all([text for _, text in block], names, fewest)
+        for row, problem in errors.items():
             if not re.match(r'"?#(\s|,|$)', block[row][1]):  # a comment
-                raise ValueError(f"{unit} {block[row][0]} {error}")
-        kept = [row for row in range(len(block)) if row not in errors]
-        cells = cells.take(kept) if errors else cells
-        yield Block(cells, [block[row][0] for row in kept], unit, layout.named, delimiter=dialect.delimiter)
+                raise ValueError(f"{unit} {block[row][0]} {problem}")
+        cells = cells.filter([row not in errors for row in range(len(block))]) if errors else cells
+        positions = [line[0] for row, line in enumerate(block) if row not in errors]
+        yield Block(cells, positions, unit, named, delimiter=dialect.delimiter)
 
 
 def _records(lines: Iterator[Line], dialect: Dialect) -> Iterator[Line]:
     """The lines that are not blank. One that ends inside a quoted cell is joined with those that follow."""
-    mark, pairs = dialect.delimiter, pairwise(chain(lines, [(0, "")]))
-    opens_cell = re.compile(f'(?:^|{re.escape(mark)}) *"(?:[^"]|"")*+$').search
+    mark, blank, pairs = dialect.delimiter, dialect.delimiter + BLANK, pairwise(chain(lines, [(0, "")]))
+    inside = '[^"\t]' if mark == "\t" else '[^"]'  # a quote before further tabs is text
+    opens_cell = re.compile(f'(?:^|{re.escape(mark)}) *"(?:{inside}|"")*+$').search
     for (number, text), (_, following) in pairs:
-        if '"' in text and text.count('"') % 2 and opens_cell(text) and not _are_rows(text, following, mark):
+        is_open = '"' in text and dialect.quoted and text.count('"') % 2 and opens_cell(text)
+        if is_open and not _are_rows(text, following, mark):
             for (_, part), _ in islice(pairs, _MAX_CELL_LINES):
                 text += "\n" + part
                 if part.count('"') % 2:
                     break
-        if not dialect.is_blank(text):
+        if text.strip(blank):
             yield number, text
 
 
 def _are_rows(line: str, following: str, delimiter: str) -> bool:
     """Whether each line is a whole row, so that the quote in the first is a ditto mark or part of a word."""
-    first, second = ([is_quantity(cell) for cell in text.split(delimiter)] for text in (line, following))
-    return delimiter == " " or (len(first) == len(second) > 1 and any(map(min, first, second)))
+    first, second = line.split(delimiter), following.split(delimiter)
+    is_alike = len(first) == len(second) > 1 and (f"{delimiter} " in line) == (f"{delimiter} " in following)
+    return is_alike and any(is_quantity(a) and is_quantity(b) for a, b in zip(first, second, strict=True))

@@ -1,8 +1,8 @@
 """JSON Lines, or one JSON list of rows. A row is an object, which may nest others, or a list of numbers."""
 
 import re
+import warnings
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -17,14 +17,16 @@ _LIST_OF_ROWS = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"metrics"\s*:\s*\[\s*\{)')  #
 
 
 def read_json(source: Source) -> Iterator[Block]:
-    lines, unit, names = (line for line in source.lines() if line[1].strip()), "line", None
+    lines: Iterator[Line] = (line for line in source.lines() if line[1].strip())
+    unit, names = "line", Record()
     if _LIST_OF_ROWS.match("".join(text[:100] for _, text in source.head[:5])):
         lines, unit = enumerate(split_rows("".join(text for _, text in lines)), 1), "row"
     while block := take_lines(lines):
         records = list(map(_record, block))
-        keys = dict.fromkeys(chain.from_iterable(records))
-        if new := [key for key in keys if key not in (names := names or keys)]:
-            source.notes[:] = [f"left out keys that are not in the first rows: {abridged(new)}"]
+        keys = dict.fromkeys(key for record in records for key in record)
+        names = names or keys
+        if new := [key for key in keys if key not in names]:
+            warnings.warn(f"keys that the first rows lack are left out: {abridged(new)}", stacklevel=1)
         cells = pa.table({name: [cell_text(record.get(name)) for record in records] for name in names})
         yield Block(cells, [number for number, _ in block], unit)
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from embedkit.io.tables.dialect import Dialect
+from embedkit.io.tables.dialect import BLANK, Dialect
 from embedkit.io.tables.formats.delimited import table_blocks
 from embedkit.io.tables.layout import HEAD_ROWS
 from embedkit.io.tables.numbers import is_quantity
@@ -17,10 +17,10 @@ def read_workbook(source: Source) -> Iterator[Block]:
     """A sheet's rows become lines of CSV, so that sheets and text files share one reading."""
     with source.path.open("rb") as file:
         sheet = _choose_sheet(CalamineWorkbook.from_filelike(file), source.options.key)
-    margin, dialect = sheet.start[1] if sheet.start else 0, Dialect(",")
+    margin = sheet.start[1] if sheet.start else 0
     rows = islice(enumerate(sheet.to_python(skip_empty_area=False), 1), source.options.skip, None)
     lines = ((number, ",".join(map(_text, row[margin:]))) for number, row in rows)
-    return table_blocks((line for line in lines if not dialect.is_blank(line[1])), dialect, source, "row")
+    return table_blocks((line for line in lines if line[1].strip(BLANK + ",")), Dialect(","), source, "row")
 
 
 def _choose_sheet(workbook: CalamineWorkbook, key: str | None) -> CalamineSheet:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from embedkit.io.tables.columns import COORDINATE, select
+from embedkit.io.tables.columns import COORDINATE, Roles, select
 from embedkit.io.tables.read import TableReader
-from embedkit.io.tables.table import Choice, ReadOptions, Table, abridged
+from embedkit.io.tables.table import Block, Choice, ReadOptions, Table, abridged
 from embedkit.io.tables.values import as_keys
 
 
@@ -21,9 +21,8 @@ def read_map(
 ) -> tuple[Table, TableReader]:
     """A file's coordinates: the given columns or key, else tsne_1, tsne_2, ..., else all its numbers."""
     if has_keys(path):
-        options = replace(
-            options, key=columns or options.key or ("X_tsne" if path.suffix in (".h5ad", ".zarr") else None)
-        )
+        usual = "X_tsne" if path.suffix in (".h5ad", ".zarr") else None
+        options = replace(options, key=columns or options.key or usual)
     elif columns:
         choice = replace(choice, features=[columns])
     reader = TableReader(path, options, replace(choice, coordinates=True))
@@ -33,9 +32,8 @@ def read_map(
         return table, reader
     # A row number or a class beside x and y must not become a third axis.
     width = values.shape[1]
-    if width > 3 or (
-        width == 3 and isinstance(values, np.ndarray) and 0 < (values % 1 == 0).all(0).sum() < 3
-    ):
+    n_whole = (values % 1 == 0).all(axis=0).sum() if isinstance(values, np.ndarray) else 0
+    if width > 3 or (width == 3 and 0 < n_whole < 3):
         raise ValueError(
             f"{path} has numeric columns beside a map's ({abridged(names) or width}): "
             "name the map's with --coordinates"
@@ -45,11 +43,11 @@ def read_map(
 
 def carried_map(table: Table, reader: TableReader, columns: str) -> np.ndarray:
     """Coordinates from the data's own carried columns."""
-    cells = table.carried.select(select([columns], table.carried.column_names))
-    values = reader.numbers.read(cells.columns)
-    for row, j in np.argwhere(~np.isfinite(values))[:1]:
-        complaint = reader.numbers.complaint(cells[j][row].as_py())
-        raise ValueError(f"{reader.path}: data row {row + 1}, column {cells.column_names[j]!r}: {complaint}")
+    block = Block(table.carried, range(1, len(table) + 1), "data row")
+    roles = Roles(select([columns], table.carried.column_names), 0, {}, reader.numbers)
+    values = np.asarray(roles.split(block)[0])
+    for row, j in np.argwhere(~np.isfinite(values)):
+        raise ValueError(f"{reader.path}: {block.place(row)}, {roles.complaint(block, row, j)}")
     return values
 
 
