@@ -89,6 +89,11 @@ def _holds_numbers(column: VectorLike) -> bool:
 
 
 def _convert(X: MatrixLike, name: str) -> Matrix:
+    if hasattr(type(X), "obs_names"):  # NumPy would take it for a sequence, and walk through it for minutes
+        raise ValueError(
+            f"{name} is an AnnData. Use embed or map_query from embedkit.io.anndata, which choose its genes "
+            "and repeat the reference's preprocessing, or pass one of its matrices, such as adata.X."
+        )
     if getattr(X, "ndim", None) == 1 and len(X) and np.ndim(next(iter(X))) == 1:  # a series of vectors
         X = list(X)
     if is_tensor(X):

@@ -108,14 +108,19 @@ def test_a_query_gains_places_labels_and_novelty_and_nothing_else_changes(refere
     assert accuracy(known) == 1
     np.testing.assert_allclose(known.obs["predicted_size"], known.obs["size"], atol=0.05)
     assert list(query.obs["predicted_type"].cat.categories) == TYPES
-    assert 0.35 < known.obs["novelty"].median() < 0.65  # uniform on ordinary cells
+    assert known.obs["novelty"].median() < 0.65
     assert (known.obs["novelty"] > 0.99).mean() < 0.06
-    assert new.obs["novelty"].median() > 0.85
+    assert new.obs["novelty"].min() > 0.99
+    assert query.obs["new_group"].tolist() == [-1] * N_QUERY + [0] * 20
+    assert new.obs["predicted_type"].isna().all() and new.obs["predicted_size"].isna().all()
+    assert (reference.obs["type"].values[known.obsm["reference_neighbors"][:, 0]] == known.obs["type"]).all()
+    assert "New groups: 0 (20 rows)." in str(report)
     assert report.overlap == 1
     assert "200 of the reference's 200 (100%)" in str(report)
 
+    written = ["X_tsne", "reference_neighbors", "reference_weights"]
     pd.testing.assert_frame_equal(query.obs.drop(columns=list(report.columns)), before.obs)
-    assert (list(query.obsm), dict(query.uns), (query.X != before.X).nnz) == (["X_tsne"], {}, 0)
+    assert (list(query.obsm), dict(query.uns), (query.X != before.X).nnz) == (written, {}, 0)
     pd.testing.assert_frame_equal(reference.obs, fitted[0].obs)
     np.testing.assert_array_equal(reference.obsm["X_tsne"], fitted[0].obsm["X_tsne"])
     assert (reference.X != fitted[0].X).nnz == 0
@@ -210,7 +215,7 @@ def test_other_measurements_are_left_alone():
     values = np.random.default_rng(0).normal(size=(120, 6))
     reference, query = ad.AnnData(values[:100]), ad.AnnData(np.abs(values[100:]).round())
     embed(reference, scale=True)
-    assert map_query(query, reference).steps == ()
+    assert map_query(query, reference, together=False).steps == ()
     atlas = FrozenMap(scale=True).fit(reference.X, reference.obsm["X_tsne"])
     np.testing.assert_array_equal(query.obsm["X_tsne"], atlas.transform(query.X))
 

@@ -128,7 +128,7 @@ def test_partial_fit_makes_room_for_a_new_cluster_and_keeps_the_rest(clusters, n
     assert np.median(moves) / 2 <= net.shift_.median <= 3 * np.median(moves)  # an estimate, from stand-ins
     placed = net.place(clusters.draw(100, 2, kinds=[4])[0])
     assert np.linalg.norm(placed.embedding[:, None] - net.embedding_, axis=2).min() > 0.05 * radius
-    assert placed.embedding.std(axis=0).min() > 0.05 * radius
+    assert 0.5 < placed.embedding.std(axis=0).sum() / net.embedding_[::4].std(axis=0).sum() < 2
     assert np.median(placed.novelty) < 0.9
 
 

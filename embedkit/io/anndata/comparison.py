@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from embedkit.core.threads import slices
+from embedkit.data.matrices import dense, sample_rows
 from embedkit.data.types import Matrix
-from embedkit.data.validation import as_matrix
 from embedkit.io.anndata.conversion import Conversion
-from embedkit.io.anndata.expression import Expression, in_memory
+from embedkit.io.anndata.expression import Expression
+from embedkit.io.anndata.recipe import Recipe
+from embedkit.io.anndata.selection import COMPONENTS, Genes, representation, take_columns, values_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-COMPONENTS = 50  # scanpy's own number of principal components
 CARRIED_SETTINGS = ("metric", "scale", "pca")
 
-_BLOCK_ELEMENTS = 1 << 23
-_Entry = TypeVar("_Entry")
+_CHECKED_CELLS = 200
+_SAME_COMPONENTS = 0.2  # a relative error; randomised solvers leave the last components that rough
 
 
 @dataclass
@@ -29,125 +29,107 @@ class Comparison:
     """Reference and query on the same columns and in the same state."""
 
     reference: Matrix
-    query_blocks: Iterable[Matrix]
+    query: Matrix
     settings: dict[str, Any]  # for FrozenMap
     shared: tuple[str, ...]
     missing: tuple[str, ...] = ()
     steps: list[str] = field(default_factory=list)
 
 
-def compare(
-    query: AnnData,
-    reference: AnnData,
-    *,
-    basis: str,
-    layer: str | None,
-    query_layer: str | None,
-    use_rep: str | None,
-    min_overlap: float,
-    preprocess: bool,
-) -> Comparison:
-    """The arguments are those of `map_query`."""
-    recorded = _recorded(reference, basis)
-    settings = {name: recorded[name] for name in CARRIED_SETTINGS if recorded.get(name)}
-    source = use_rep or recorded.get("use_rep") or "X_pca"
-    # A query's own X_pca lies in another space, so it is never read while the loadings are at hand.
-    has_loadings = source == "X_pca" and "PCs" in reference.varm and layer is None
-    if use_rep not in (None, "X") and not has_loadings:
-        values = values_of(reference, layer, use_rep)
-        names = tuple(f"{use_rep}[{column}]" for column in range(values.shape[1]))
-        return Comparison(values, [values_of(query, query_layer, use_rep)], settings, names)
-    if source not in ("X", "X_pca"):
-        raise ValueError(
-            f"The reference's map was made from obsm[{source!r}], which cannot be computed from genes. Pass "
-            f"use_rep={source!r} if the query has it in the same space, or use_rep='X' to compare genes."
-        )
+@dataclass(frozen=True)
+class Pair:
+    """A query and a reference, with the arguments of `map_query` that say how to compare them."""
 
-    if has_loadings:
-        layer = reference.uns.get("pca", {}).get("params", {}).get("layer")
-        # The components are found again, so that they suit the shared genes and novelty is calibrated.
-        loadings = np.asarray(reference.varm["PCs"])[:, : recorded.get("n_pcs")]
-        used = np.count_nonzero(loadings, axis=1) > 0
-        settings.setdefault("pca", loadings.shape[1])
-    else:
-        layer = layer or recorded.get("layer")
-        used = variable_genes(reference, recorded.get("use_highly_variable", True))
-        if used.sum() > COMPONENTS and (source == "X_pca" or "pca" not in recorded):
-            settings.setdefault("pca", COMPONENTS)
+    query: AnnData
+    reference: AnnData
+    layer: str | None
+    query_layer: str | None
+    min_overlap: float
+    preprocess: bool
 
-    # Genes that the query lacks are left out on both sides; zeros in their place would look novel.
-    query_genes, genes = _match_genes(query, reference, used, min_overlap)
-    query_values = values_of(query, query_layer or (layer if layer in query.layers else None))
-    values = values_of(reference, layer)
-    conversion = Conversion(
-        Expression(query, query_values), Expression(reference, values), query_genes, genes
-    )
-    if preprocess:
-        conversion.plan()
-    return Comparison(
-        take_columns(values, genes),
-        map(conversion.apply, slices(query.n_obs, _BLOCK_ELEMENTS // len(genes))),
-        settings,
-        shared=tuple(reference.var_names[genes]),
-        missing=tuple(reference.var_names[np.setdiff1d(np.flatnonzero(used), genes)]),
-        steps=list(conversion.steps),
-    )
+    def compare(self, basis: str, use_rep: str | None) -> Comparison:
+        recorded = _recorded(self.reference, basis)
+        settings = {name: recorded[name] for name in CARRIED_SETTINGS if recorded.get(name)}
+        n_pcs, source = recorded.get("n_pcs"), recorded.get("use_rep")
+        if source is None:  # scanpy's own choice
+            source = "X" if n_pcs == 0 or self.reference.n_vars <= COMPONENTS else "X_pca"
+        if use_rep not in (None, source):
+            source, n_pcs = use_rep, None
 
-
-def _match_genes(
-    query: AnnData, reference: AnnData, used: np.ndarray, min_overlap: float
-) -> tuple[np.ndarray, ...]:
-    """The positions of the shared genes in the query and in the reference."""
-    wanted, offered = reference.var_names[used], query.var_names
-    found = wanted.isin(offered)
-    if not found.any() or found.mean() < min_overlap:
-        raise ValueError(
-            f"The query has {found.sum():,} of the {len(wanted):,} genes behind the reference's map "
-            f"({found.mean():.0%}), and min_overlap is {min_overlap:.0%}. "
-            f"It lacks {list(wanted[~found][:3])} and has {list(offered[:3])}: "
-            "check that both var_names use one species, case and kind of identifier."
-        )
-    shared, candidates = wanted[found], np.flatnonzero(offered.isin(wanted))
-    for side, names in (("reference", shared), ("query", offered[candidates])):
-        if not names.is_unique:
-            repeated = list(names[names.duplicated()][:3])
+        # A query's own X_pca lies in another space, so it is never read while the loadings are at hand.
+        if source == "X_pca" and self.layer is None and (use_rep is None or "PCs" in self.reference.varm):
+            # The components are found again, so that they suit the shared genes and novelty is calibrated.
+            genes = Genes.behind_components(self.reference, n_pcs or None)
+        elif use_rep not in (None, "X"):
+            return self._by_representation(source, n_pcs, settings)
+        elif source in ("X", "X_pca"):
+            layer, n_pcs = self.layer or recorded.get("layer"), recorded.get("pca", n_pcs)
+            genes = Genes.variable(self.reference, layer, n_pcs, recorded.get("use_highly_variable", True))
+        else:
             raise ValueError(
-                f"The {side} repeats genes such as {repeated}; call var_names_make_unique() on it."
+                f"The reference's map was made from obsm[{source!r}], which cannot be computed from genes. "
+                f"Pass use_rep={source!r} if the query has it in the same space, or use_rep='X' to compare "
+                "genes."
             )
-    return candidates[offered[candidates].get_indexer(shared)], np.flatnonzero(used)[found]
+        return self._by_genes(genes, settings)
+
+    def _by_genes(self, genes: Genes, settings: dict[str, Any]) -> Comparison:
+        """Genes that the query lacks are left out on both sides; zeros in their place would look novel."""
+        query, values = self.query, values_of(self.reference, genes.layer)
+        recipe = Recipe.of(Expression(self.reference, values), genes.positions, genes.layer)
+        cells = values_of(query, self.query_layer or (genes.layer if genes.layer in query.layers else None))
+        conversion = Conversion(
+            Expression(query, cells), recipe, min_overlap=self.min_overlap, preprocess=self.preprocess
+        )
+        return Comparison(
+            take_columns(values, genes.positions[conversion.shared]),
+            conversion.apply(cells),
+            {"pca": genes.pca} | settings,
+            shared=tuple(recipe.genes[conversion.shared].tolist()),
+            missing=tuple(np.delete(recipe.genes, conversion.shared).tolist()),
+            steps=conversion.steps,
+        )
+
+    def _by_representation(self, key: str, n_pcs: int | None, settings: dict[str, Any]) -> Comparison:
+        if self.layer is not None or self.query_layer is not None:
+            raise ValueError("Pass layer or use_rep, not both.")
+        known, new = (representation(adata, key, n_pcs) for adata in (self.reference, self.query))
+        # A new cell type shows mostly in what the reference's components drop, so go back to their genes.
+        if not settings.keys() & {"scale", "pca"} and (
+            comparison := self._by_genes_behind(known, new, settings)
+        ):
+            comparison.steps.insert(0, f"compare the genes of which obsm[{key!r}] holds principal components")
+            return comparison
+        return Comparison(known, new, settings, tuple(f"{key}[{column}]" for column in range(known.shape[1])))
+
+    def _by_genes_behind(self, known: Matrix, new: Matrix, settings: dict[str, Any]) -> Comparison | None:
+        """If `known` are principal components of the reference's genes, and `new` the query's on those."""
+        count = known.shape[1]
+        if self.reference.n_vars <= count or new.shape[1] != count:
+            return None
+        for use_highly_variable in (True, False)[: 1 + ("highly_variable" in self.reference.var)]:
+            genes = Genes.variable(self.reference, None, count, use_highly_variable)
+            with suppress(ValueError):  # the genes cannot be compared, which use_rep does not ask for
+                values, centre = genes.values(self.reference), dense(known).mean(axis=0)
+                axes = values.T @ (dense(known) - centre)
+                axes /= np.maximum(np.linalg.norm(axes, axis=0), 1e-30)
+                origin = np.asarray(values.mean(axis=0)) @ axes - centre
+                if _projects_to(values, axes, origin, known):
+                    comparison = self._by_genes(genes, settings)
+                    if not comparison.missing and _projects_to(comparison.query, axes, origin, new):
+                        return comparison
+        return None
+
+
+def _projects_to(values: Matrix, axes: np.ndarray, origin: np.ndarray, components: Matrix) -> bool:
+    rows = sample_rows(values.shape[0], _CHECKED_CELLS)
+    given = dense(components[rows])
+    return bool(
+        np.linalg.norm(values[rows] @ axes - origin - given) <= _SAME_COMPONENTS * np.linalg.norm(given)
+    )
 
 
 def _recorded(reference: AnnData, basis: str) -> dict[str, Any]:
     """What `embed` or scanpy noted about a map. UMAP's input is noted with the neighbour graph."""
     key = basis if basis in reference.uns else {"X_tsne": "tsne", "X_umap": "neighbors"}.get(basis)
     return dict(reference.uns.get(key, {}).get("params", {}))
-
-
-def values_of(adata: AnnData, layer: str | None, use_rep: str | None = None) -> Matrix:
-    if use_rep is not None and use_rep != "X":
-        if layer is not None:
-            raise ValueError("Pass layer or use_rep, not both.")
-        name, values = f"obsm[{use_rep!r}]", lookup(adata.obsm, use_rep, "obsm")
-    elif layer is not None:
-        name, values = f"layers[{layer!r}]", lookup(adata.layers, layer, "layers")
-    elif adata.X is None:
-        raise ValueError("This AnnData has no X: pass layer or use_rep.")
-    else:
-        name, values = "X", adata.X
-    return as_matrix(in_memory(values), name=name)
-
-
-def lookup(mapping: Mapping[str, _Entry], key: str, place: str) -> _Entry:
-    if key not in mapping:
-        raise ValueError(f"There is no {key!r} in {place}, which has {list(mapping.keys())[:30]}.")
-    return mapping[key]
-
-
-def variable_genes(adata: AnnData, use_highly_variable: bool) -> np.ndarray:
-    if use_highly_variable and "highly_variable" in adata.var:
-        return np.asarray(adata.var["highly_variable"], dtype=bool)
-    return np.ones(adata.n_vars, bool)
-
-
-def take_columns(values: Matrix, positions: np.ndarray) -> Matrix:
-    return values if len(positions) == values.shape[1] else values[:, positions]

@@ -1,110 +1,154 @@
 """Bring a query's expression values to the state that scanpy's preprocessing left a reference in."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse
 
+from embedkit.core.threads import slices
 from embedkit.data.matrices import dense
-from embedkit.data.types import Matrix
-from embedkit.io.anndata.expression import Expression, is_whole
+from embedkit.data.types import Matrix, is_sparse
+from embedkit.io.anndata.expression import STATE_NAMES, Expression, is_whole
+from embedkit.io.anndata.recipe import Recipe
 
-_BLOCK_CELLS = 500
+MIN_OVERLAP = 0.7
+
+_BLOCK_ELEMENTS = 1 << 23
 _REMEDY = "Process both alike and pass preprocess=False, or choose other values with layer= and query_layer=."
-_STATE_NAMES = {
-    "counts": "raw counts",
-    "linear": "normalised counts",
-    "logarithms": "logarithms",
-    "signed": "centred values",
-}
 
 
-@dataclass
 class Conversion:
-    """The steps that give a query's rows the reference's state, on the genes that the map uses."""
+    """The steps that give a query's cells the reference's state, on those of the map's genes that it has.
 
-    query: Expression
-    reference: Expression
-    query_genes: np.ndarray
-    reference_genes: np.ndarray
-    steps: list[str] = field(default_factory=list)
-    _factors: np.ndarray | None = None  # per cell, applied before any logarithm
-    _clip: float = np.inf
+    Attributes
+    ----------
+    shared : the positions of those genes among the recipe's
+    steps : the steps in words
+    """
 
-    def plan(self) -> None:
-        query, reference = self.query, self.reference
+    def __init__(
+        self, query: Expression, recipe: Recipe, *, min_overlap: float = MIN_OVERLAP, preprocess: bool = True
+    ) -> None:
+        self.query, self.recipe = query, recipe
+        self._columns, self.shared = _match_genes(query, recipe.genes, min_overlap)
+        self.steps: list[str] = []
+        self._factor: float | None = None  # on a cell's linear values; None leaves them alone
+        self._counted: np.ndarray | None = None  # with these genes, the factor is the wanted total of theirs
+        if preprocess:
+            self._plan()
+
+    def _plan(self) -> None:
+        query, recipe = self.query, self.recipe
         if query.is_scaled:
             self.steps.append("undo the query's own scaling")
-        if reference.state == "signed" and query.state != "signed" and query.is_gene_expression:
+        if recipe.state == "signed" and query.state != "signed" and query.is_gene_expression:
             raise ValueError(
                 "The reference's values were centred or regressed in a way that it does not record, and the "
                 f"query's were not. Use reference.raw.to_adata() if it has one. {_REMEDY}"
             )
-        if query.state != reference.state and reference.is_gene_expression:
-            if query.state == "signed" or reference.state == "counts" or not reference.was_normalised:
-                own, wanted = _STATE_NAMES[query.state], _STATE_NAMES[reference.state]
+        if query.state != recipe.state and recipe.is_gene_expression:
+            if query.state == "signed" or recipe.state == "counts" or not recipe.was_normalised:
+                own, wanted = STATE_NAMES[query.state], STATE_NAMES[recipe.state]
                 raise ValueError(f"The query holds {own}, the reference {wanted}. {_REMEDY}")
             self._plan_normalising()
-        elif query.state == reference.state:
+        elif query.state == recipe.state != "counts" and recipe.has_one_total:
             self._plan_matching_totals()
-        if self._factors is not None and reference.state == "logarithms":
+        if self._factor is not None and recipe.state == "logarithms":
             self.steps.append("log1p")
-        if reference.is_scaled:
+        if recipe.is_scaled:
             self.steps.append("scale with the reference's means and deviations")
-            extreme = float(max(reference.values.max(), -reference.values.min()))
-            if abs(extreme - round(extreme, 1)) < 1e-6:  # a round extreme comes from scale(max_value=...)
-                self._clip = extreme
-                self.steps.append(f"clip at {extreme:g}")
+        if recipe.clip is not None:
+            self.steps.append(f"clip at {recipe.clip:g}")
 
     def _plan_normalising(self) -> None:
-        query, reference = self.query, self.reference
-        as_stored = reference.unlogged(reference.sample), reference.adata.var_names
-        linear, genes = reference.normalised or as_stored
-        if reference.normalised is None and is_whole(linear):
-            self._factors = np.ones(query.adata.n_obs)  # logarithms of plain counts
+        query, recipe = self.query, self.recipe
+        if recipe.is_plain_counts:
+            self._factor = 1.0
             return
         # Totals over the shared genes, so that genes which one side lacks do not shift the others.
-        target = np.median(linear[:, genes.isin(query.adata.var_names)].sum(axis=1))
-        shared = self._cell_totals(query.adata.var_names.isin(genes))
-        if reference.normalised is None:
+        names = query.adata.var_names
+        target = recipe.counted_totals[np.isin(recipe.counted_genes, np.array(names, str))].sum()
+        self._counted = names.isin(recipe.counted_genes)
+        if not recipe.has_one_total:
             # Only some genes are left, so their sum differs by cell type and can be matched only on average.
-            totals = self._cell_totals(np.ones(query.adata.n_vars, bool))
-            target /= np.median(shared[totals > 0] / totals[totals > 0])
-            shared = totals
-        self._factors = target / np.where(shared > 0, shared, 1)
-        estimated = "" if reference.normalised else " (estimated)"
+            linear = query.unlogged(query.sample)
+            totals = linear.sum(axis=1)
+            target /= np.mean((linear @ self._counted)[totals > 0] / totals[totals > 0])
+            self._counted = np.ones(len(names), bool)
+        self._factor = float(target)
+        estimated = "" if recipe.has_one_total else " (estimated)"
         self.steps.append(f"normalise cells to a total of {target:,.0f}{estimated}")
 
     def _plan_matching_totals(self) -> None:
-        query, reference = self.query, self.reference
-        if query.state == "counts" or reference.normalised is None:
-            return
+        query = self.query
         if query.normalised is None:
             if is_whole(query.unlogged(query.sample)):  # logarithms of plain counts
                 self._plan_normalising()
             return
-        own, target = (np.median(side[0].sum(axis=1)) for side in (query.normalised, reference.normalised))
-        if abs(own / target - 1) > 1e-3 or query.log_base != reference.log_base:
-            self._factors = np.full(query.adata.n_obs, target / own)
+        own, target = np.median(query.normalised.values.sum(axis=1)), self.recipe.counted_totals.sum()
+        if abs(own / target - 1) > 1e-3 or query.log_base != self.recipe.log_base:
+            self._factor = float(target / own)
             self.steps.append(f"normalise cells to a total of {target:,.0f} instead of {own:,.0f}")
 
-    def _cell_totals(self, genes: np.ndarray) -> np.ndarray:
-        query = self.query
-        if query.state != "logarithms" and not query.is_scaled:
-            return query.values @ genes.astype(np.float32)
-        blocks = np.array_split(np.arange(query.adata.n_obs), 1 + query.adata.n_obs // _BLOCK_CELLS)
-        return np.concatenate(
-            [query.unlogged(dense(query.values[rows]) * query.std + query.mean) @ genes for rows in blocks]
-        )
+    def apply(self, cells: Matrix) -> Matrix:
+        """From rows of the query, with all its genes. Sparse rows stay sparse unless they must be centred."""
+        if not self.steps or not cells.shape[0]:
+            return cells[:, self._columns]
+        blocks = [
+            self._convert(cells[rows]) for rows in slices(cells.shape[0], _BLOCK_ELEMENTS // cells.shape[1])
+        ]
+        return scipy.sparse.vstack(blocks, format="csr") if is_sparse(blocks[0]) else np.concatenate(blocks)
 
-    def apply(self, rows: slice) -> Matrix:
-        query, reference = self.query, self.reference
-        block = query.values[rows][:, self.query_genes]
-        if not self.steps:
-            return block
-        block = dense(block) * query.std[self.query_genes] + query.mean[self.query_genes]
-        if self._factors is not None:
-            block = query.unlogged(block) * self._factors[rows, None]
-            if reference.state == "logarithms":
-                block = np.log1p(block) / np.log(reference.log_base)
-        block = (block - reference.mean[self.reference_genes]) / reference.std[self.reference_genes]
-        return np.clip(block, -self._clip, self._clip).astype(np.float32)
+    def apply_and_fill(self, cells: Matrix) -> Matrix:
+        """Like `apply`, on all the recipe's genes: those that the query lacks get the reference's average."""
+        converted = self.apply(cells)
+        if len(self.shared) == len(self.recipe.genes):
+            return converted
+        filled = np.tile(self.recipe.averages.astype(np.float32), (cells.shape[0], 1))
+        filled[:, self.shared] = dense(converted)
+        return filled
+
+    def _convert(self, cells: Matrix) -> Matrix:
+        query, recipe = self.query, self.recipe
+        cells = dense(cells) * query.std + query.mean if query.is_scaled else cells.astype(np.float64)
+        if self._factor is None:
+            cells = cells[:, self._columns]
+        else:
+            linear = _keeping_zeros(query.unlogged, cells)
+            totals = np.ones(cells.shape[0]) if self._counted is None else linear @ self._counted
+            factors = scipy.sparse.diags_array(self._factor / np.where(totals > 0, totals, 1), format="csr")
+            cells = factors @ linear[:, self._columns]
+            if recipe.state == "logarithms":
+                cells = _keeping_zeros(np.log1p, cells) / np.log(recipe.log_base)
+        if recipe.is_scaled:
+            cells = (dense(cells) - recipe.mean[self.shared]) / recipe.std[self.shared]
+            cells = cells if recipe.clip is None else np.clip(cells, -recipe.clip, recipe.clip)
+        return cells.astype(np.float32)
+
+
+def _keeping_zeros(function: Callable[[np.ndarray], np.ndarray], values: Matrix) -> Matrix:
+    if is_sparse(values):
+        return scipy.sparse.csr_array((function(values.data), values.indices, values.indptr), values.shape)
+    return function(values)
+
+
+def _match_genes(query: Expression, genes: np.ndarray, min_overlap: float) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the shared genes in the query and in `genes`."""
+    offered = query.adata.var_names
+    wanted = type(offered)(genes.tolist())
+    found = wanted.isin(offered)
+    if not found.any() or found.mean() < min_overlap:
+        raise ValueError(
+            f"The query has {found.sum():,} of the {len(wanted):,} genes behind the reference's map "
+            f"({found.mean():.0%}), and min_overlap is {min_overlap:.0%}. "
+            f"It lacks {list(wanted[~found][:3])} and has {list(offered[:3])}: "
+            "check that both var_names use one species, case and kind of identifier."
+        )
+    shared, candidates = wanted[found], np.flatnonzero(offered.isin(wanted))
+    for side, names in (("reference", shared), ("query", offered[candidates])):
+        if not names.is_unique:
+            repeated = list(names[names.duplicated()][:3])
+            raise ValueError(
+                f"The {side} repeats genes such as {repeated}; call var_names_make_unique() on it."
+            )
+    return candidates[offered[candidates].get_indexer(shared)], np.flatnonzero(found)

@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from anndata import AnnData
 
+STATE_NAMES = {
+    "counts": "raw counts",
+    "linear": "normalised counts",
+    "logarithms": "logarithms",
+    "signed": "centred values",
+}
+
 _SAMPLE_CELLS = 500
 _FEW_GENES = 50
 _LARGEST_LOG = 30  # no logarithm of an expression value is larger, even to base 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,14 +15,18 @@ from embedkit.affinity.neighbors.indexes.euclidean import EuclideanIndex
 from embedkit.core.arguments import check_dof, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
-from embedkit.data.labels import group_codes
+from embedkit.data.labels import group_codes, on_host
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike
 from embedkit.data.validation import device_of, like_input
 from embedkit.novelty.detector import Detector
 from embedkit.novelty.gaps import filled
+from embedkit.novelty.groups.projection import Dropped
 from embedkit.novelty.profile import Profile
 from embedkit.strategies.frozen.adoption import check_map
+from embedkit.strategies.frozen.batch.extension import extended, extended_annotations, with_group_axes
+from embedkit.strategies.frozen.batch.placing import Batches, PlacedBatch, place_batch
+from embedkit.strategies.frozen.batch.result import BatchPlacement
 from embedkit.strategies.frozen.reference import ReferenceMap
 from embedkit.strategies.placing import PlacingEstimator
 
@@ -31,6 +36,104 @@ class ReferenceEstimator(PlacingEstimator):
 
     reference_: ReferenceMap | None
     _parts: ClassVar = {"reference": "reference_"}
+
+    def place_batch(self, X: MatrixLike, *, correct: bool | VectorLike = False) -> BatchPlacement:
+        """Place rows that arrived together, and give those that are new together an island of their own.
+
+        Unlike in `place`, a row's result depends on the other rows. The map does not move.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n_features)
+            The new rows.
+        correct : bool or array-like of shape (m,), default=False
+            Remove the batch's shift first. Labels, one for each row, make several batches with a shift each.
+
+        Returns
+        -------
+        BatchPlacement
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from embedkit import FrozenMap
+        >>> X = np.random.default_rng(0).normal(size=(400, 4))
+        >>> atlas = FrozenMap().fit(X[:300], X[:300, :2])
+        >>> X[370:, 3] += 12
+        >>> atlas.place_batch(X[300:]).group_sizes
+        (30,)
+        """
+        return self._place_together(self._checked(X), correct).placement.like(X)
+
+    def extend(self, X: MatrixLike, *, correct: bool | VectorLike = False) -> "FrozenMap":
+        """Make a map that holds these rows too, where `place_batch` puts them. This one stays as it is.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n_features)
+            The new rows.
+        correct : bool or array-like of shape (m,), default=False
+            As for `place_batch`. The map then keeps the corrected rows.
+
+        Returns
+        -------
+        FrozenMap
+            Its `embedding_` has the old coordinates, bit for bit, and then the new ones. Its `added_`, which
+            is not saved, is the new rows' `BatchPlacement`. Labels in `annotations_` are transferred to them.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from embedkit import FrozenMap
+        >>> X = np.random.default_rng(0).normal(size=(400, 4))
+        >>> FrozenMap().fit(X[:300], X[:300, :2]).extend(X[300:]).embedding_.shape
+        (400, 2)
+        """
+        values = self._checked(X)
+        batch, (reference, space) = self._place_together(values, correct), self._fitted()
+        own = self.get_params(deep=False)
+        shared = own.keys() & FrozenMap().get_params().keys() - {"callback"}
+        bigger = FrozenMap(**{name: own[name] for name in shared} | {"kernel_scale": reference.kernel_scale})
+        with computing(self.n_jobs):
+            space, features = (
+                (space, batch.features) if reference.index.params else with_group_axes(space, batch)
+            )
+            bigger.reference_ = extended(reference, features, batch.placement.embedding).complete()
+            # The map keeps a shifted row as it was corrected, so its like is no more ordinary than before.
+            is_kept_as_given = (batch.sizes == 0) | (on_host(batch.placement.group) >= 0)
+            bigger.detector_ = self.detector_.including(values[is_kept_as_given])
+        bigger.embedding_ = like_input(bigger.reference_.embedding.clone(), self.embedding_)
+        bigger.kernel_scale_, bigger.added_ = reference.kernel_scale, batch.placement.like(X)
+        bigger._adopt_space(space, reference.embedding.shape[1])
+        if self.groups_ is not None:
+            bigger.groups_ = np.pad(
+                self.groups_, (0, values.shape[0]), constant_values=self.groups_.max() + 1
+            )
+        if hasattr(self, "annotations_"):
+            bigger.annotations_ = extended_annotations(self.annotations_, batch.placement.like(None))
+        return bigger
+
+    def _place_together(self, values: Matrix, correct: bool | VectorLike) -> PlacedBatch:
+        reference, space = self._fitted()
+        if reference.index.precomputed:
+            raise ValueError(
+                "New rows inform each other through their features, which precomputed distances lack. "
+                "Use `place`, or adopt the map with FrozenMap().fit(X, embedding_) on the rows' features."
+            )
+        batches, whole = Batches.parse(correct, values.shape[0]), self._filled(values)
+        with computing(self.n_jobs), self._placing_progress() as callback:
+            batch = place_batch(
+                reference,
+                space.apply(whole),
+                batches=batches,
+                dropped=Dropped.of(space, whole),
+                alone=partial(self.detector_.assess, values),
+                reference_groups=self.groups_,
+                callback=callback,
+            )
+        if batches is not None:
+            batch.warn_if_uncorrected(batches)
+        return batch
 
     def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
         reference, space = self._fitted()
@@ -117,6 +220,8 @@ class FrozenMap(ReferenceEstimator):
         A copy of Y.
     kernel_scale_ : float
         The kernel scale in use.
+    added_ : BatchPlacement
+        Only on a map that `extend` made: the placement of the rows that it added.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of str
@@ -137,6 +242,7 @@ class FrozenMap(ReferenceEstimator):
     (50, 2)
     """
 
+    added_: BatchPlacement
     _saved = ("embedding_", "kernel_scale_")
 
     def __init__(

@@ -252,6 +252,7 @@ class ParametricTSNE(PlacingEstimator):
     def partial_fit(self, X: MatrixLike, y: VectorLike = None) -> Self:
         """Give groups of unfamiliar rows places of their own, keep the old map in place, and set `shift_`.
 
+        The groups are those of `FrozenMap.place_batch` with correction, so a shift alone adds nothing.
         On an unfitted estimator this is `fit`.
 
         Parameters
@@ -270,17 +271,20 @@ class ParametricTSNE(PlacingEstimator):
         given = self._checked(X)
         values, detector = self._filled(given), self.detector_
 
-        def make_map(rows: Matrix) -> Tensor:
-            perplexity = min(float(np.max(self.perplexity)), (rows.shape[0] - 1) / 3)
-            features = old.scaling.space.apply(rows)
-            return self._standard_map(self._affinities(features, perplexity, old.device), settings)
-
         with (
             training(settings, old.device, self.n_jobs) as generator,
             reporting(self.callback, self.verbose, "network") as callback,
         ):
-            model, self.shift_, history = extend(old, values, settings, make_map, generator, callback)
-            self.detector_ = detector.including(given) if self.shift_.n_added else detector
+            model, shift, added, history = extend(
+                old,
+                values,
+                detector,
+                settings,
+                perplexity=self.perplexity,
+                generator=generator,
+                callback=callback,
+            )
+            self.detector_, self.shift_ = detector.including(given[added]), shift
         if history:
             self.history_ = {**self.history_, "extend": self.history_.get("extend", []) + history["imitate"]}
             self.n_iter_ += len(history["imitate"])

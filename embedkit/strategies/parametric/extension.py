@@ -1,37 +1,45 @@
 """Learning from new rows without the old ones, and without moving the old map.
 
-Rows like the training rows already have their places. Groups of unfamiliar rows get a map of their own in
-free space. Rows drawn from the summary stand in for the old ones, to hold them in place and to measure that.
+The batch is placed as on a frozen map, whose reference rows are stand-ins drawn from the summary. The network
+then learns the islands of the new groups, while stand-ins and the batch's familiar rows hold the old map.
 """
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from embedkit.affinity.kmeans import group_means
-from embedkit.core.graph import Graph
+from embedkit.affinity import Perplexity, build_index, check_perplexity, own_probabilities
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
-from embedkit.core.tensors import column_medians
+from embedkit.data.labels import on_host
+from embedkit.data.matrices import directions, sample_rows
 from embedkit.data.types import Matrix
+from embedkit.forces.centroid_tree import spatial_order
+from embedkit.novelty.detector import Detector
+from embedkit.novelty.groups.finding import SMALLEST_GROUP
+from embedkit.novelty.groups.projection import Dropped
+from embedkit.strategies.frozen.adoption import MapSample
+from embedkit.strategies.frozen.batch.placing import Batches, place_batch
+from embedkit.strategies.frozen.reference import ReferenceMap
 from embedkit.strategies.parametric.fitting import points_of
+from embedkit.strategies.parametric.inputs import InputScaling
 from embedkit.strategies.parametric.model import Model
-from embedkit.strategies.parametric.networks.codebook import nearest, shuffled
-from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog, nearest_rows
+from embedkit.strategies.parametric.networks.codebook import shuffled
+from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.summary import Summary
 
-_SMALLEST_GROUP = 10
-_UNFAMILIAR = 0.6  # a group needs a core of rows that lean this far; familiar rows have about 0.25
-_DOUBTFUL = 0.45  # rows that lean this far join a core that they touch
-_LEAST_EVIDENCE = 2.5  # summed over the core: a few rows leaning far, or many a little
 _STAND_INS = 8192
-_CANDIDATE_SITES = 4096
+_FEWEST_STAND_INS = 1000
+_SCALE_ROWS = 1024
+# Fresh rows lie farther from the cells' centres than the rows that made the cells, and scatter towards other
+# kinds of row more often than made-up ones do. Narrower stand-ins would understate how far they move.
+_WIDTH = 1.6
+_FAR = 0.05  # of the map's radius
 
 
 @storable("map_shift")
@@ -42,11 +50,11 @@ class Shift:
     Attributes
     ----------
     median, p95, max : float
-        The distances that old rows moved, in the map's units.
+        The distances that fresh rows of the old kinds are estimated to move, in the map's units.
     moved : float
-        The share of old rows that moved by more than 5% of the map's radius.
+        The share of those that move by more than 5% of the map's radius.
     n_added : int
-        The new rows that were unfamiliar, and were given places of their own.
+        The new rows that were in new groups, and were given places of their own.
     """
 
     median: float = 0.0
@@ -56,92 +64,94 @@ class Shift:
     n_added: int = 0
 
 
+class Extension(NamedTuple):
+    """The outcome of `extend`."""
+
+    model: Model
+    shift: Shift
+    added: np.ndarray  # the positions of the rows that were learned
+    history: dict[str, list[float]]
+
+
 def extend(
     old: Model,
     values: Matrix,
+    detector: Detector,
     settings: NetworkSettings,
-    make_map: Callable[[Matrix], Tensor],
+    *,
+    perplexity: Perplexity,
     generator: torch.Generator,
     callback: Callback | None,
-) -> tuple[Model, Shift, dict[str, list[float]]]:
-    """A model that also knows these checked rows, how far it differs from `old`, and its losses."""
-    if values.shape[0] <= _SMALLEST_GROUP:
-        return old, Shift(), {}
+) -> Extension:
+    """A model that also knows the new groups among these checked rows."""
+    unchanged = Extension(old, Shift(), np.empty(0, np.int64), {})
+    if values.shape[0] < SMALLEST_GROUP:
+        return unchanged
     model = replace(old, scaling=replace(old.scaling), network=copy.deepcopy(old.network))
     points = torch.from_numpy(points_of(model.scaling, values)).to(old.device)
-    groups = _unfamiliar_groups(points, old.summary)
-    added = groups >= 0
-    if not added.any():
-        return old, Shift(), {}
+    inputs, n_old = model.scaling.inputs(points), int(old.summary.counts.sum())
+    placed = place_batch(
+        _stand_in_map(old, n_old, perplexity, settings.dof, generator),
+        inputs.cpu().numpy(),
+        batches=Batches.parse(True, len(inputs)),
+        dropped=_dropped(old.scaling, values),
+        alone=lambda _: detector.assess(values),
+        n_represented=n_old,
+    ).placement
+    is_new = placed.group >= 0
+    n_added = sum(placed.group_sizes)
+    if not n_added:
+        return unchanged
 
-    probes = old.scaling.inputs(old.summary.draw(_STAND_INS, generator))
+    stand_ins = _stand_ins(old, min(4 * _STAND_INS, max(_STAND_INS // 2, 2 * n_added)), generator)
+    held = torch.cat([stand_ins, inputs[~is_new]])
+    log = TrainingLog(callback, lambda: model.network.predict(inputs))
+    trainer, targets = Trainer(settings.overrides, generator, log), placed.embedding[is_new]
+    model.network.learn_rows(
+        inputs[is_new], targets, held, trainer, n_groups=placed.n_groups, n_trained=n_old
+    )
+    model.summary = Summary.fit(points[is_new][shuffled(n_added, generator)], generator, old.summary)
+
+    shift = _shift(old, model, _stand_ins(old, _STAND_INS, generator), n_added)
+    return Extension(model, shift, np.flatnonzero(on_host(is_new)), log.history)
+
+
+def _stand_ins(model: Model, count: int, generator: torch.Generator) -> Tensor:
+    """The inputs of made-up rows."""
+    return model.scaling.inputs(model.summary.draw(count, generator, _WIDTH))
+
+
+def _shift(old: Model, new: Model, probes: Tensor, n_added: int) -> Shift:
     before = old.network.predict(probes)
     radius = (before - before.mean(dim=0)).square().sum(dim=1).mean().sqrt().clamp(min=1e-3)
-    n_added, n_old = int(added.sum()), float(old.summary.counts.sum())
-    new_inputs = model.scaling.inputs(points[added])
-    layout = make_map(values[added.cpu().numpy()]).to(old.device)
-    guesses = old.network.predict(new_inputs)
-    targets = _settle(layout, groups[added], guesses, before, radius, n_old, generator)
-
-    stand_ins = old.summary.draw(min(4 * _STAND_INS, max(_STAND_INS // 2, 2 * n_added)), generator)
-    kept_inputs = old.scaling.inputs(torch.cat([stand_ins, points[~added]]))
-    log = TrainingLog(callback, lambda: model.network.predict(model.scaling.inputs(points)))
-    trainer, n_groups = Trainer(settings.overrides, generator, log), int(groups.max()) + 1
-    model.network.learn_rows(new_inputs, targets, kept_inputs, trainer, n_groups=n_groups, n_trained=n_old)
-
-    model.summary = Summary.fit(points[added][shuffled(n_added, generator)], generator, old.summary)
-    moves = (model.network.predict(probes) - before).norm(dim=1)
-    sizes = moves.median(), moves.quantile(0.95), moves.max(), (moves > 0.05 * radius).float().mean()
+    moves = (new.network.predict(probes) - before).norm(dim=1)
+    sizes = moves.median(), moves.quantile(0.95), moves.max(), (moves > _FAR * radius).float().mean()
     median, p95, longest, moved = map(float, sizes)
-    return model, Shift(median, p95, longest, moved, n_added), log.history
+    return Shift(median, p95, longest, moved, n_added)
 
 
-def _unfamiliar_groups(points: Tensor, summary: Summary) -> Tensor:
-    """A group number for rows that lie together where the training rows did not, and -1 for the rest."""
-    neighbors = nearest_rows(points)
-
-    def around(values: Tensor) -> Tensor:
-        return sum((values[column] for column in neighbors.T), values) / (1 + neighbors.shape[1])
-
-    # One row's novelty is weak evidence. But familiar rows scatter all around the summary's centres, while
-    # a new group lies to one side of them, both among its neighbours and over a whole cell.
-    cells = nearest(points, summary.centres)[0]
-    steps = (points - summary.centres[cells]) / summary.radii[cells, None]
-    by_cell = group_means(steps, cells, len(summary.radii))[cells]
-    leaning = around(around(torch.minimum(around(steps).norm(dim=1), around(by_cell).norm(dim=1))))
-    leaning /= summary.spacing()
-    unfamiliar = leaning > _DOUBTFUL
-    links = Graph.from_rows(neighbors, (unfamiliar[:, None] & unfamiliar[neighbors]).float()).to_scipy()
-    links.eliminate_zeros()
-    labels = connected_components(links, directed=False)[1]
-    evidence = np.bincount(labels, (leaning - _UNFAMILIAR).clamp(min=0).cpu().numpy())
-    large = (np.bincount(labels) >= _SMALLEST_GROUP) & (evidence >= _LEAST_EVIDENCE)
-    return torch.from_numpy(np.where(large, large.cumsum() - 1, -1)[labels]).to(points.device)
+def _stand_in_map(
+    model: Model, n_rows: int, perplexity: Perplexity, dof: float, generator: torch.Generator
+) -> ReferenceMap:
+    """A frozen map of made-up rows, at the places that the network gives them."""
+    count = min(max(n_rows, _FEWEST_STAND_INS), _STAND_INS)
+    inputs = _stand_ins(model, count, generator)
+    index, places = build_index(inputs.cpu().numpy(), device=model.device), model.network.predict(inputs)
+    perplexity = [min(value, count / 3) for value in check_perplexity(perplexity)]
+    rows = torch.as_tensor(sample_rows(count, _SCALE_ROWS), device=model.device)
+    sample = MapSample.of(places, rows, *own_probabilities(index, perplexity, rows=rows))
+    order = spatial_order(sample.points)
+    return ReferenceMap(index, places, perplexity, dof, sample.kernel_scale(order, dof), order)
 
 
-def _settle(
-    layout: Tensor,
-    groups: Tensor,
-    guesses: Tensor,
-    occupied: Tensor,
-    radius: Tensor,
-    n_old: float,
-    generator: torch.Generator,
-) -> Tensor:
-    """Move each group's layout, at the old map's density, to the free site nearest to its present place."""
-    targets, n_components = torch.empty_like(layout), layout.shape[1]
-    for group in torch.bincount(groups).argsort(descending=True, stable=True).tolist():
-        rows = groups == group
-        shape = layout[rows] - column_medians(layout[rows])
-        size = radius * max(0.05, (len(shape) / n_old) ** (1 / n_components))
-        lengths = shape.norm(dim=1, keepdim=True).clamp(min=1e-12)
-        shape *= size / lengths.clamp(min=lengths.quantile(0.95))
-        wish = column_medians(guesses[rows])
-        span = (occupied - wish).norm(dim=1).max() + 2 * size + 0.1 * radius
-        steps = layout.new_empty((_CANDIDATE_SITES, n_components)).normal_(generator=generator)
-        distances = span * torch.linspace(0, 1, _CANDIDATE_SITES, dtype=layout.dtype, device=layout.device)
-        steps *= (distances / steps.norm(dim=1))[:, None]
-        free = nearest(steps, occupied - wish)[1].sqrt() > 1.1 * size + 0.05 * radius
-        targets[rows] = shape + wish + steps[free.int().argmax()]
-        occupied = torch.cat([occupied, targets[rows][:_STAND_INS]])
-    return targets
+def _dropped(scaling: InputScaling, values: Matrix) -> Dropped | None:
+    """What the user's `pca` drops, or else the network's own reduction, in the units of its inputs."""
+    space, frame = scaling.space, scaling.frame
+    features = space.apply(values)
+    if space.axes is None:
+        return Dropped.of(frame, directions(features, scaling.angular) if scaling.angular else features)
+    dropped = Dropped.of(space, values)
+    if dropped is None or frame.factor is None:
+        return None
+    lengths = np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-30) if scaling.angular else 1
+    return replace(dropped, coordinates=dropped.coordinates * frame.factor[0] / lengths)

@@ -66,13 +66,8 @@ class Summary:
         distances = torch.cdist(self.centres.double(), self.centres.double())
         return distances.topk(min(_BLEND_NEIGHBORS, len(distances)), largest=False)
 
-    def spacing(self) -> float:
-        """The usual gap between cells, in radii: 1 where they overlap in many dimensions, up to 3 in few."""
-        gaps = self._nearby().values[:, :2].amax(dim=1)
-        return float((gaps / self.radii).median().clamp(1, 3))
-
-    def draw(self, n: int, generator: torch.Generator) -> Tensor:
-        """Made-up rows that cover the same ground as the training rows."""
+    def draw(self, n: int, generator: torch.Generator, width: float = 1.0) -> Tensor:
+        """Made-up rows that cover the same ground as the training rows, scattered `width` times as far."""
         cells = torch.multinomial(self.counts, n, replacement=True, generator=generator)
         cells = torch.cat([shuffled(len(self.counts), generator), cells])[:n]
         starts, radii = self.centres[cells], self.radii[cells, None]
@@ -83,4 +78,4 @@ class Summary:
             step = self.centres[neighbor[cells]] - starts
             step *= (radii / step.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
             scatter += step * torch.empty_like(radii).normal_(0, 0.3, generator=generator)
-        return starts + scatter
+        return starts + width * scatter

@@ -1,0 +1,1 @@
+"""Novelty of rows that arrive together: evidence pooled over neighbours, and the groups that it shows."""
