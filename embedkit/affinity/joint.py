@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from embedkit.core.device import chunk_elements
-from embedkit.core.graph import Graph, inverse_permutation, starts_from
+from embedkit.core.graph import Graph, starts_from
 from embedkit.core.kernels import as_array, inlined, kernel, primitive
 from embedkit.core.simd import LANES, equal_to, lowest_bit
 from embedkit.core.threads import parallel_for, slices
@@ -33,10 +33,10 @@ def _position(indices: Any, row: int, wanted: int) -> int:
 
 
 @kernel
-def _merge_mutual(start: int, stop: int, indices: Any, p: Any, order: Any, slots: Any) -> None:
+def _merge_mutual(start: int, stop: int, indices: Any, p: Any, slots: Any) -> None:
     """Give both directions of a mutual edge their sum, negated to mark it. The higher row does both."""
-    for position in range(start, stop):
-        i, count = order[position], 0
+    for i in range(start, stop):
+        count = 0
         for slot in range(indices.shape[1]):
             slots[count] = slot
             count += np.uint32(indices[i, slot]) < i
@@ -60,62 +60,49 @@ def _count_edges(indices: Any, p: Any, own: Any, incoming: Any) -> None:
 
 @kernel
 def _write_edges(
-    start: int,
-    stop: int,
-    indices: Any,
-    p: Any,
-    order: Any,
-    rank: Any,
-    starts: Any,
-    columns: Any,
-    weights: Any,
+    start: int, stop: int, indices: Any, p: Any, starts: Any, columns: Any, weights: Any
 ) -> None:
-    for position in range(start, stop):
-        i, edge = order[position], np.uint64(starts[position])
+    for i in range(start, stop):
+        edge = np.uint64(starts[i])
         for slot in range(np.uint64(indices.shape[1])):
             if indices[i, slot] >= 0:
-                columns[edge + slot] = rank[np.uint32(indices[i, slot])]
-                weights[edge + slot] = abs(p[i, slot]) * np.float32(0.5)
+                columns[edge + slot], weights[edge + slot] = (
+                    indices[i, slot],
+                    abs(p[i, slot]) * np.float32(0.5),
+                )
 
 
 @kernel
-def _mirror_one_way(
-    p: Any, order: Any, starts: Any, cursors: Any, columns: Any, weights: Any, slots: Any
-) -> None:
-    for position in range(len(order)):
-        i, count = order[position], 0
+def _mirror_one_way(indices: Any, p: Any, cursors: Any, columns: Any, weights: Any, slots: Any) -> None:
+    for i in range(len(p)):
+        count = 0
         for slot in range(p.shape[1]):
             slots[count] = slot
             count += p[i, slot] > 0
-        for candidate in range(count):
-            edge = np.uint64(starts[position] + slots[candidate])
-            j = np.uint32(columns[edge])
-            columns[np.uint64(cursors[j])], weights[np.uint64(cursors[j])] = position, weights[edge]
+        for slot in slots[:count]:
+            j = np.uint32(indices[i, slot])
+            columns[np.uint64(cursors[j])], weights[np.uint64(cursors[j])] = i, p[i, slot] * np.float32(0.5)
             cursors[j] += 1
 
 
-def _symmetrize_kernel(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph:
+def _symmetrize_kernel(indices: Tensor, p: Tensor) -> Graph:
     n, k = indices.shape
     if 4 * k > n:
-        return _symmetrize_dense(indices, p, order)
-    order = torch.arange(n, device="cpu") if order is None else order
-    rows, rank = as_array(order), as_array(inverse_permutation(order).int())
+        return _symmetrize_dense(indices, p)
     given = as_array(indices.int()), as_array(p)
-    parallel_for(n, k * k / 8, lambda *part: _merge_mutual(*part, *given, rows, np.empty(k + 1, np.int32)))
+    parallel_for(n, k * k / 8, lambda *part: _merge_mutual(*part, *given, np.empty(k + 1, np.uint32)))
     own, incoming = np.zeros((2, n), np.int32)
     _count_edges(*given, own, incoming)
-    starts = starts_from(torch.from_numpy((own + incoming)[rows])).numpy()
+    starts = starts_from(torch.from_numpy(own + incoming)).numpy()
     edges = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    parallel_for(n, 2 * k, _write_edges, *given, rows, rank, starts, *edges)
-    _mirror_one_way(given[1], rows, starts, starts[:-1] + own[rows], *edges, np.empty(k + 1, np.int32))
+    parallel_for(n, 2 * k, _write_edges, *given, starts, *edges)
+    _mirror_one_way(*given, starts[:-1] + own, *edges, np.empty(k + 1, np.uint32))
     return Graph(torch.from_numpy(starts), *map(torch.from_numpy, edges))
 
 
-def _symmetrize_dense(indices: Tensor, p: Tensor, order: Tensor | None) -> Graph:
+def _symmetrize_dense(indices: Tensor, p: Tensor) -> Graph:
     n = len(indices)
     matrix = p.new_zeros((n, n)).scatter_add_(1, indices.long().clamp_(min=0), p / 2)
-    if order is not None:
-        matrix = matrix[order][:, order]
     present = (matrix := matrix + matrix.T) > 0
     # In numpy, because torch would first list the position of every entry, at 16 bytes each.
     mask, columns = present.numpy(), np.broadcast_to(np.arange(n, dtype=np.int32), (n, n))
@@ -124,15 +111,14 @@ def _symmetrize_dense(indices: Tensor, p: Tensor, order: Tensor | None) -> Graph
 
 
 @primitive(_symmetrize_kernel)
-def symmetrize(indices: Tensor, p: Tensor, order: Tensor | None = None) -> Graph:
-    """The graph of (p(j|i) + p(i|j)) / 2, which is n times the joint P. Its row `r` is row `order[r]`.
+def symmetrize(indices: Tensor, p: Tensor) -> Graph:
+    """The graph of (p(j|i) + p(i|j)) / 2, which is n times the joint P.
 
     Missing neighbours, marked -1, must come last in their row. To save memory, `p` may be overwritten.
     """
     n, k = indices.shape
-    rank = torch.arange(n, device=p.device) if order is None else inverse_permutation(order)
     present = indices >= 0
-    sources, targets = rank.int()[:, None].expand(n, k), rank.int()[indices]
+    sources, targets = torch.arange(n, dtype=torch.int32, device=p.device)[:, None].expand(n, k), indices
     parts = []
     # Sorting takes about 100 bytes an edge, so the rows are joined a run at a time.
     for run in slices(n, chunk_elements(p.device) // (2 * k)):

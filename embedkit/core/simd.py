@@ -1,7 +1,8 @@
 """A small vocabulary of vector operations for Numba kernels.
 
 A `Lanes` value holds one or more vectors of eight float32: one vector for eight numbers, or one per axis for
-eight points. Arithmetic broadcasts between them and with scalars. LLVM maps the operations to the machine's
+eight points. The `wide` operations make vectors of `WIDE` numbers, which fill the machine's registers.
+Arithmetic broadcasts between values of one width, and with scalars. LLVM maps the operations to the machine's
 own instructions. Arrays must be C-ordered, offsets count elements from the array's start, and nothing is
 bounds-checked.
 """
@@ -13,37 +14,41 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from embedkit.core.kernels import inlined
 
+# The processor that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+AVX512 = "+avx512f" in _FEATURES.split(",")
 LANES = 8
+WIDE = 16 if AVX512 else LANES
 
 # Numba supplies an intrinsic's first argument itself, which its type hints do not say.
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+_FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
 class Lanes(types.Type):
-    def __init__(self, count: int) -> None:
-        self.count = count
-        super().__init__(name=f"Lanes({count})")
+    def __init__(self, count: int, width: int = LANES) -> None:
+        self.count, self.width = count, width
+        super().__init__(name=f"Lanes({count}, {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.ArrayType(_FLOATS, lanes.count))
+        super().__init__(manager, lanes, ir.ArrayType(ir.VectorType(_FLOAT, lanes.width), lanes.count))
 
 
 class _Emitter:
     """LLVM's instruction builder with the idioms that the operations share."""
 
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.ir = context, builder
+    def __init__(self, context: Any, builder: Any, width: int) -> None:
+        self.context, self.ir, self.width = context, builder, width
+        self.floats, self.ints = ir.VectorType(_FLOAT, width), ir.VectorType(_INT, width)
 
     def unpack(self, kind: Any, value: Any) -> Any:
         """Lanes become a list of vectors, arrays a pointer, and integers 64 bits wide."""
@@ -67,14 +72,14 @@ class _Emitter:
         return self.ir.shuffle_vector(first, second, ir.VectorType(_INT, len(picks))(list(picks)))
 
     def splat(self, scalar: Any) -> Any:
-        empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-        return self.shuffle(self.ir.insert_element(empty, scalar, _INT(0)), empty, [0] * LANES)
+        empty = ir.VectorType(scalar.type, self.width)(ir.Undefined)
+        return self.shuffle(self.ir.insert_element(empty, scalar, _INT(0)), empty, [0] * self.width)
 
-    def at(self, data: Any, offset: Any, width: int = LANES) -> Any:
-        kind = ir.VectorType(data.type.pointee, width)
+    def at(self, data: Any, offset: Any, width: int = 0) -> Any:
+        kind = ir.VectorType(data.type.pointee, width or self.width)
         return self.ir.bitcast(self.ir.gep(data, [offset]), kind.as_pointer())
 
-    def load(self, data: Any, offset: Any, width: int = LANES) -> Any:
+    def load(self, data: Any, offset: Any, width: int = 0) -> Any:
         return self.ir.load(self.at(data, offset, width), align=4)
 
     def step(self, offset: Any, stride: Any, times: int) -> Any:
@@ -85,13 +90,15 @@ class _Emitter:
         return self.ir.call(cgutils.get_or_insert_function(self.ir.module, kind, name), arguments)
 
     def first(self, count: Any) -> Any:
-        return self.ir.icmp_signed("<", _INTS(list(range(LANES))), self.splat(self.ir.trunc(count, _INT)))
+        return self.ir.icmp_signed(
+            "<", self.ints(list(range(self.width))), self.splat(self.ir.trunc(count, _INT))
+        )
 
     def bits(self, mask: Any) -> Any:
-        return self.ir.zext(self.ir.bitcast(mask, ir.IntType(LANES)), ir.IntType(64))
+        return self.ir.zext(self.ir.bitcast(mask, ir.IntType(self.width)), _LONG)
 
     def across(self, vector: Any, combine: Callable[..., Any]) -> Any:
-        for half in (4, 2, 1):
+        while half := vector.type.count // 2:
             low, high = (self.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
             vector = combine(low, high)
         return self.ir.extract_element(vector, _INT(0))
@@ -101,7 +108,8 @@ def _operation(result: Any, emit: Callable[..., Any], *kinds: Any) -> tuple[Any,
     """The signature and code generator of an intrinsic whose body is `emit(emitter, *arguments)`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emitter = _Emitter(context, builder)
+        widths = [kind.width for kind in (result, *kinds) if isinstance(kind, Lanes)]
+        emitter = _Emitter(context, builder, max(widths, default=LANES))
         value = emit(emitter, *map(emitter.unpack, signature.args, values))
         if result is types.none:
             return context.get_dummy_value()
@@ -114,8 +122,11 @@ def _elementwise(combine: Callable[..., Any], *functions: Any) -> None:
     """Make `functions` of two arguments work on Lanes, by `combine(builder, left, right)` on each vector."""
 
     def result(left: Any, right: Any) -> Lanes | None:
-        counts = [kind.count for kind in (left, right) if isinstance(kind, Lanes)]
-        return Lanes(max(counts)) if counts else None
+        return max(
+            (kind for kind in (left, right) if isinstance(kind, Lanes)),
+            key=lambda kind: kind.count,
+            default=None,
+        )
 
     def emit(e: _Emitter, left: Any, right: Any) -> list[Any]:
         left, right = e.vectors(left), e.vectors(right)
@@ -140,21 +151,43 @@ _elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b
 _elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), max)
 
 
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """One number in every lane."""
-    return _operation(Lanes(1), _Emitter.vectors, number)
+def _loads(width: int) -> tuple[Callable[..., Any], ...]:
+    """The operations that make vectors, at one width."""
+
+    def splat(_: Any, number: Any) -> Any:
+        """One number in every lane."""
+        return _operation(Lanes(1, width), _Emitter.vectors, number)
+
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        """Consecutive numbers."""
+        return _operation(Lanes(1, width), lambda e, data, start: [e.load(data, start)], array, offset)
+
+    def splat_point(_: Any, points: Any, row: Any, axes: Any) -> Any:
+        """One row of an (n, len(axes)) array in every lane."""
+
+        def emit(e: _Emitter, data: Any, i: Any, axes: range) -> Any:
+            return [e.splat(e.ir.load(e.ir.gep(data, [e.step(i.type(axis), i, len(axes))]))) for axis in axes]
+
+        return _operation(Lanes(len(axes), width), emit, points, row, axes)
+
+    def load_points(_: Any, planes: Any, offset: Any, stride: Any, axes: Any) -> Any:
+        """Consecutive points from an array that holds each axis `stride` elements after the last."""
+
+        def emit(e: _Emitter, data: Any, start: Any, stride: Any, axes: range) -> Any:
+            return [e.load(data, e.step(start, stride, axis)) for axis in axes]
+
+        return _operation(Lanes(len(axes), width), emit, planes, offset, stride, axes)
+
+    return tuple(map(intrinsic, (splat, load, splat_point, load_points)))
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """Eight consecutive numbers."""
-    return _operation(Lanes(1), lambda e, data, start: [e.load(data, start)], array, offset)
+splat, load, splat_point, load_points = _loads(LANES)
+splat_wide, load_wide, splat_point_wide, load_points_wide = _loads(WIDE)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
-    """Write eight consecutive numbers."""
+    """Write consecutive numbers."""
 
     def emit(e: _Emitter, data: Any, start: Any, vectors: Any) -> None:
         e.ir.store(vectors[0], e.at(data, start), align=4)
@@ -167,29 +200,9 @@ def keep_first(_: Any, lanes: Any, count: Any) -> Any:
     """Zero every lane from the `count`-th on."""
 
     def emit(e: _Emitter, vectors: Any, n: Any) -> Any:
-        return [e.ir.select(e.first(n), vector, _FLOATS(None)) for vector in vectors]
+        return [e.ir.select(e.first(n), vector, e.floats(None)) for vector in vectors]
 
     return _operation(lanes, emit, lanes, count)
-
-
-@intrinsic
-def splat_point(_: Any, points: Any, row: Any, axes: Any) -> Any:
-    """One row of an (n, len(axes)) array in every lane."""
-
-    def emit(e: _Emitter, data: Any, i: Any, axes: range) -> Any:
-        return [e.splat(e.ir.load(e.ir.gep(data, [e.step(i.type(axis), i, len(axes))]))) for axis in axes]
-
-    return _operation(Lanes(len(axes)), emit, points, row, axes)
-
-
-@intrinsic
-def load_points(_: Any, planes: Any, offset: Any, stride: Any, axes: Any) -> Any:
-    """Eight consecutive points from an array that holds each axis `stride` elements after the last."""
-
-    def emit(e: _Emitter, data: Any, start: Any, stride: Any, axes: range) -> Any:
-        return [e.load(data, e.step(start, stride, axis)) for axis in axes]
-
-    return _operation(Lanes(len(axes)), emit, planes, offset, stride, axes)
 
 
 @intrinsic
@@ -235,23 +248,23 @@ def add_to_pair(_: Any, array: Any, offset: Any, stride: Any, lanes: Any) -> Any
 
 @intrinsic
 def squared_norm(_: Any, points: Any) -> Any:
-    """The squared length of each of eight points."""
+    """The squared length of each point."""
 
     def emit(e: _Emitter, vectors: Any) -> Any:
         return [reduce(e.ir.fadd, [e.ir.fmul(vector, vector) for vector in vectors])]
 
-    return _operation(Lanes(1), emit, points)
+    return _operation(Lanes(1, points.width), emit, points)
 
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    """The sum of eight numbers."""
+    """The sum of the lanes."""
     return _operation(types.float32, lambda e, vectors: e.across(vectors[0], e.ir.fadd), lanes)
 
 
 @intrinsic
 def add_total_to_row(_: Any, points: Any, row: Any, lanes: Any) -> Any:
-    """Add the sum of eight points to one row of an (n, axes) array."""
+    """Add the sum of the lanes' points to one row of an (n, axes) array."""
 
     def emit(e: _Emitter, data: Any, i: Any, vectors: Any) -> None:
         for axis, vector in enumerate(vectors):
@@ -266,20 +279,20 @@ def add_pair_products(_: Any, sums: Any, pairs: Any, pair: Any) -> Any:
     """Add each lane's product with `pair`. The bits of both are two int16, and those of `sums` an int32."""
 
     def emit(e: _Emitter, sums: Any, pairs: Any, pair: Any) -> Any:
-        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * e.width) for bits in (16, 32))
         products = e.ir.mul(
             *(e.ir.sext(e.ir.bitcast(side, narrow), wide) for side in (pairs[0], e.splat(pair)))
         )
-        both = e.ir.add(*(e.shuffle(products, products, range(half, 2 * LANES, 2)) for half in (0, 1)))
-        return [e.ir.bitcast(e.ir.add(e.ir.bitcast(sums[0], _INTS), both), _FLOATS)]
+        both = e.ir.add(*(e.shuffle(products, products, range(half, 2 * e.width, 2)) for half in (0, 1)))
+        return [e.ir.bitcast(e.ir.add(e.ir.bitcast(sums[0], e.ints), both), e.floats)]
 
-    return _operation(Lanes(1), emit, sums, pairs, pair)
+    return _operation(sums, emit, sums, pairs, pair)
 
 
 @intrinsic
 def from_integers(_: Any, sums: Any) -> Any:
     """The numbers that `add_pair_products` has summed."""
-    return _operation(Lanes(1), lambda e, bits: [e.ir.sitofp(e.ir.bitcast(bits[0], _INTS), _FLOATS)], sums)
+    return _operation(sums, lambda e, bits: [e.ir.sitofp(e.ir.bitcast(bits[0], e.ints), e.floats)], sums)
 
 
 @intrinsic
@@ -303,6 +316,33 @@ def equal_to(_: Any, integers: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def append_keys(_: Any, keys: Any, end: Any, highs: Any, lows: Any, offset: Any, limit: Any) -> Any:
+    """Join the bits of eight numbers and eight int32 into int64, and write those of at most `limit`.
+
+    They go to `keys[end:]`, which needs room for all eight. Returns the new end. Only with `AVX512`.
+    """
+
+    def emit(e: _Emitter, data: Any, end: Any, highs: Any, lows: Any, start: Any, limit: Any) -> Any:
+        longs = ir.VectorType(_LONG, LANES)
+        upper = e.ir.shl(e.ir.zext(e.ir.bitcast(highs[0], e.ints), longs), longs([32] * LANES))
+        joined = e.ir.or_(upper, e.ir.zext(e.load(lows, start), longs))
+        kept = e.ir.icmp_signed("<=", joined, e.splat(limit))
+        packed = e.call("llvm.x86.avx512.mask.compress.v8i64", longs, joined, joined, kept)
+        e.ir.store(packed, e.at(data, end), align=8)
+        return e.ir.add(end, e.ir.ctpop(e.bits(kept)))
+
+    return _operation(types.int64, emit, keys, end, highs, lows, offset, limit)
+
+
+@intrinsic
+def absolute(_: Any, lanes: Any) -> Any:
+    """The numbers without their signs."""
+    return _operation(
+        lanes, lambda e, vectors: [e.call(f"llvm.fabs.v{e.width}f32", e.floats, *vectors)], lanes
+    )
+
+
+@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
     return _operation(types.int64, lambda e, value: e.ir.cttz(value, ir.IntType(1)(1)), bits)
@@ -310,25 +350,27 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def _nearest_integer(_: Any, lanes: Any) -> Any:
-    return _operation(Lanes(1), lambda e, vectors: [e.call("llvm.rint.v8f32", _FLOATS, vectors[0])], lanes)
+    return _operation(
+        lanes, lambda e, vectors: [e.call(f"llvm.rint.v{e.width}f32", e.floats, *vectors)], lanes
+    )
 
 
 @intrinsic
 def _power_of_two(_: Any, integers: Any) -> Any:
     def emit(e: _Emitter, vectors: Any) -> Any:
-        biased = e.ir.add(e.ir.fptosi(vectors[0], _INTS), _INTS([127] * LANES))
-        return [e.ir.bitcast(e.ir.shl(biased, _INTS([23] * LANES)), _FLOATS)]
+        biased = e.ir.add(e.ir.fptosi(vectors[0], e.ints), e.ints([127] * e.width))
+        return [e.ir.bitcast(e.ir.shl(biased, e.ints([23] * e.width)), e.floats)]
 
-    return _operation(Lanes(1), emit, integers)
+    return _operation(integers, emit, integers)
 
 
 @intrinsic
 def _exponent(_: Any, lanes: Any) -> Any:
     def emit(e: _Emitter, vectors: Any) -> Any:
-        biased = e.ir.lshr(e.ir.bitcast(vectors[0], _INTS), _INTS([23] * LANES))
-        return [e.ir.sitofp(e.ir.sub(biased, _INTS([127] * LANES)), _FLOATS)]
+        biased = e.ir.lshr(e.ir.bitcast(vectors[0], e.ints), e.ints([23] * e.width))
+        return [e.ir.sitofp(e.ir.sub(biased, e.ints([127] * e.width)), e.floats)]
 
-    return _operation(Lanes(1), emit, lanes)
+    return _operation(lanes, emit, lanes)
 
 
 @inlined

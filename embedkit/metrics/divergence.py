@@ -4,12 +4,11 @@ from math import log
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from embedkit.affinity import NeighborIndex, Perplexity, check_perplexity, neighbor_count, own_probabilities
+from embedkit.affinity import Perplexity, check_perplexity, neighbor_count, own_probabilities
+from embedkit.affinity.probabilities import drawn_edges
 from embedkit.core.arguments import check_dof
 from embedkit.core.device import DeviceLike, computing, resolve_device
-from embedkit.core.seeds import generator
 from embedkit.data.matrices import bounded
 from embedkit.data.types import MatrixLike, Metric, MetricParams
 from embedkit.forces import edge_cost, exact_repulsion
@@ -83,7 +82,10 @@ def kl_divergence(
         index = Space(X, chosen, metric, metric_params).index(len(rows), k)
         # Other indexes compare a chosen row with every other, so all rows at once are quicker.
         if len(rows) < n and index.quick_for_samples:
-            edges = _sampled_edge_cost(index, points, torch.as_tensor(rows, device=chosen), perplexity, dof)
+            drawn = torch.as_tensor(rows, device=chosen)
+            others, forward, backward = drawn_edges(index, perplexity, k, drawn)
+            squared = (points[drawn] - points[others]).square().sum(dim=1)
+            edges = ((forward + backward) / 2).log() + dof * torch.log1p(squared / dof)
         else:
             edges = edge_cost(points, own_probabilities(index, perplexity).joint(), dof=dof)
         queries = points[scored_rows(n, max(len(rows) ** 2 // n, _FEWEST_ROWS_FOR_Z))]
@@ -93,19 +95,3 @@ def kl_divergence(
                 "Y's points lie too far apart for t-SNE's kernel, whose unit of length is 1. Scale Y down."
             )
         return float(edges.mean(dtype=torch.float64)) + log(mean_kernel_sum)
-
-
-def _sampled_edge_cost(
-    index: NeighborIndex, points: Tensor, rows: Tensor, perplexity: Perplexity, dof: float
-) -> Tensor:
-    """log(n·p / w) on one edge of each row, drawn by p(j|i). Its mean is that of `edge_cost`."""
-    found, p = own_probabilities(index, perplexity, rows=rows)
-    strata = (generator(0, "edges").permutation(len(rows)) + 0.5) / len(rows)  # steadier than free draws
-    draws = torch.tensor(strata[:, None], dtype=p.dtype, device=p.device)
-    cumulative = p.cumsum(dim=1)
-    picks = (cumulative < draws * cumulative[:, -1:]).sum(dim=1, keepdim=True)
-    others, forward = found.indices.gather(1, picks)[:, 0].long(), p.gather(1, picks)[:, 0]
-    found, p = own_probabilities(index, perplexity, rows=others)
-    backward = (p * (found.indices == rows[:, None])).sum(dim=1)
-    squared = (points[rows] - points[others]).square().sum(dim=1)
-    return ((forward + backward) / 2).log() + dof * torch.log1p(squared / dof)

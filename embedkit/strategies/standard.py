@@ -213,7 +213,10 @@ class TSNE(ReferenceEstimator):
             graph = thinned(affinities.graph, seed) if thin else affinities.graph
             if arrange:
                 start = arranged(graph, start, repulsion, phases[0].exaggeration, seed)
-            objective, draft = Divergence(affinities.graph, repulsion), Divergence(graph, repulsion)
+            objective, draft = (
+                Divergence(affinities.graph, repulsion, affinities.cost_offset),
+                Divergence(graph, repulsion),
+            )
 
             def present(points: Tensor) -> Tensor:
                 return (points - points.mean(dim=0))[rank]
@@ -284,6 +287,7 @@ class TSNE(ReferenceEstimator):
             metric_params=self.metric_params,
             scale=self.scale,
             pca=self.pca,
+            compact="auto",
             device=self.device,
         )
 

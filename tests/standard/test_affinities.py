@@ -4,10 +4,11 @@ import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist, squareform
 from scipy.stats import entropy
+from sklearn.datasets import make_blobs
 from sklearn.manifold._t_sne import _joint_probabilities, _joint_probabilities_nn
-from sklearn.neighbors import kneighbors_graph
+from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
-from embedkit import TSNE, Affinities
+from embedkit import TSNE, Affinities, metrics
 from embedkit.affinity import conditional_probabilities, symmetrize
 from embedkit.core.kernels import tensors_only
 from embedkit.optimize.coarse import contract
@@ -98,9 +99,8 @@ def test_symmetrize_against_the_dense_sum(k, either_path, monkeypatch):
     indices[::7, k // 2 :], p[::7, k // 2 :] = -1, 0
     matrix = np.zeros((n, n + 1))
     np.put_along_axis(matrix, indices, p, 1)
-    order = rng.permutation(n)
-    graph = symmetrize(torch.tensor(indices), torch.tensor(p), torch.tensor(order))
-    expected = ((matrix[:, :n] + matrix[:, :n].T) / 2)[order][:, order]
+    graph = symmetrize(torch.tensor(indices), torch.tensor(p))
+    expected = (matrix[:, :n] + matrix[:, :n].T) / 2
     np.testing.assert_allclose(graph.to_scipy().toarray(), expected, rtol=1e-6)
     assert len(graph.columns) == np.count_nonzero(expected)
 
@@ -150,3 +150,23 @@ def test_a_users_graph_is_mapped():
     assert np.linalg.norm(Y - np.roll(Y, 1, axis=0), axis=1).max() < np.ptp(Y) / 10
     with pytest.raises(ValueError, match="negative"):
         Affinities.from_graph(-ring)
+
+
+def test_another_perplexity_reuses_the_kept_neighbours(monkeypatch):
+    wide, expected = Affinities(X, 40, keep_neighbors=True), Affinities(X, 10)
+    nearest = NearestNeighbors().fit(X).kneighbors(None, 5, return_distance=False)
+    monkeypatch.setattr(wide.index, "own_neighbors", None)
+    assert (wide.with_perplexity(10).joint() != expected.joint()).nnz == 0
+    np.testing.assert_array_equal(wide.neighbors(5), nearest)
+    assert (expected.with_perplexity(40).joint() != wide.joint()).nnz == 0
+
+
+def test_a_compact_p_stands_for_the_whole():
+    rows = make_blobs(6000, 10, centers=8, cluster_std=3, random_state=0)[0]
+    whole, compact = Affinities(rows), Affinities(rows, compact=True)
+    assert compact.joint().nnz < 0.55 * whole.joint().nnz
+    assert compact.joint().sum() == pytest.approx(1, abs=1e-5)
+    assert compact.reciprocity == pytest.approx(whole.reciprocity, abs=0.03)
+    tsne = TSNE().fit(compact)
+    assert tsne.kl_divergence_ == pytest.approx(metrics.kl_divergence(rows, tsne.embedding_), rel=0.02)
+    assert tsne.kl_divergence_ < 1.04 * TSNE().fit(whole).kl_divergence_

@@ -13,6 +13,8 @@ from embedkit.affinity.neighbors import nn_descent
 from embedkit.affinity.neighbors.distances import METRICS
 from embedkit.affinity.neighbors.indexes import pairwise
 from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
+from embedkit.affinity.neighbors.kernels.selection import tie_rank
+from embedkit.affinity.neighbors.kernels.sparse import SET_METRICS
 from embedkit.core.device import computing
 from embedkit.core.kernels import tensors_only
 
@@ -149,8 +151,8 @@ def test_approximate_search_reaches_its_recall(shape, k):
 
 
 def test_centres_are_searched_approximately_too(monkeypatch):
-    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file.EXACT_ROWS", 100)
-    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._CELL_SIZE", 12)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._EXACT_CENTRES", 100)
+    monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._CELL_SIZES", (12, 12))
     monkeypatch.setattr("embedkit.affinity.neighbors.inverted_file._PROBE_ELEMENTS", 9000)
     X = np.random.default_rng(0).normal(size=(5000, 4))
     index = build_index(X)
@@ -167,8 +169,9 @@ def test_a_crowd_of_copies_is_not_scanned_whole(path):
         found = index.own_neighbors(10)
         assert len(index.search._cells_for(10).order) == LARGE // 2 + 11
     assert recall(X, found) >= 0.95
-    assert found.indices[0].tolist() == list(range(2, 22, 2))
-    assert found.indices[-2].tolist() == list(range(0, 20, 2))
+    winners = sorted(range(0, LARGE, 2), key=tie_rank)[:11]
+    for row in (0, LARGE - 2, winners[3]):
+        assert found.indices[row].tolist() == [other for other in winners if other != row][:10]
 
 
 WIDE = {
@@ -220,7 +223,7 @@ def test_pynndescent_serves_large_inputs_of_other_metrics(monkeypatch):
     monkeypatch.setattr(pairwise, "_MOST_EXACT_WORK", 0)
     X = np.random.default_rng(0).normal(size=(1500, 6)) * 1e12
     X[:40] = X[0]
-    index = build_index(X, "manhattan")
+    index = build_index(scipy.sparse.csr_array(X), "manhattan")
     with computing():
         found = pairwise.graph_neighbors(index, 20)
     assert recall(X, found, "manhattan") >= 0.95
@@ -235,7 +238,7 @@ def test_a_graph_search_is_not_judged_by_its_own_distances(monkeypatch):
     X = np.random.default_rng(0).random((400, 6))
     wrong = (np.arange(400)[:, None] + np.arange(30)) % 400, np.zeros((400, 30))
     monkeypatch.setattr(nn_descent, "_descend", lambda *_: wrong)
-    assert nn_descent.graph_neighbors(build_index(X, "manhattan"), 10) is None
+    assert nn_descent.graph_neighbors(build_index(scipy.sparse.csr_array(X), "manhattan"), 10) is None
 
 
 @pytest.mark.parametrize(
@@ -247,3 +250,48 @@ def test_a_graph_search_gets_sparse_rows_that_float32_can_hold(metric, factor, o
     rows = nn_descent._in_float32(index).toarray()
     assert 1e-3 < np.abs(rows).max() < 1e3
     np.testing.assert_allclose(cdist(rows, rows, metric), cdist(X, X, metric), atol=1e-5)
+
+
+@pytest.mark.parametrize("path", [nullcontext, tensors_only])
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev"])
+def test_cells_serve_other_norms(metric, path):
+    X = SHAPES["heavy tails"](np.random.default_rng(0))
+    with path():
+        index = build_index(X, metric)
+        found = index.own_neighbors(10)
+    assert index.order is not None
+    assert recall(X, found, metric) >= 0.95
+    shown = np.take_along_axis(pairwise_distances(X[:50], X, metric), found.indices[:50].numpy(), 1)
+    np.testing.assert_allclose(found.distances[:50], shown, rtol=1e-3)
+
+
+@pytest.mark.parametrize("metric", SET_METRICS)
+def test_set_metrics_agree_with_scipy_on_bits_and_empty_rows(metric):
+    X = np.random.default_rng(0).random((90, 60)) < np.geomspace(0.9, 0.005, 60)
+    X[:2] = False
+    new = X[:20] * np.float64(1 + (metric == "hamming") * (np.arange(60) % 2))
+    truth = np.nan_to_num(cdist(new if metric == "hamming" else X[:20], X, metric))
+    found = build_index(scipy.sparse.csr_array(X * 1.0), metric).query(new, 7)
+    np.testing.assert_allclose(found.distances, nearest(truth, 7), atol=1e-6)
+
+
+@pytest.mark.parametrize("path", [nullcontext, tensors_only])
+@pytest.mark.parametrize(
+    ("metric", "n"), [("euclidean", 600), ("euclidean", LARGE), ("jaccard", 600), ("canberra", 600)]
+)
+def test_ties_favour_neither_of_two_stacked_batches(metric, n, path):
+    X = np.random.default_rng(0).integers(2, size=(n, 2)).astype(float)
+    with path():
+        found = build_index(X, metric).own_neighbors(40)
+    assert (found.indices < n // 2).float().mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_rough_distances_are_close_and_near_copies_exact():
+    X = np.random.default_rng(0).normal(size=(LARGE, 6)) @ np.random.default_rng(1).normal(size=(6, 300))
+    X[1] = X[0]
+    index = build_index(X)
+    found = index.own_neighbors(90, torch.arange(LARGE))
+    assert index.search.widths[90] and "quantized" in vars(index.search.cells)
+    assert recall(X, found) >= 0.95
+    shown = np.take_along_axis(cdist(X[:200], X), found.indices[:200].numpy(), 1)
+    np.testing.assert_allclose(found.distances[:200], shown, rtol=5e-4)

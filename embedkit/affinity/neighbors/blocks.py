@@ -30,10 +30,12 @@ def nearest_by_blocks(
     unit: float,
     skip: np.ndarray | None,
     device: torch.device,
+    elements: int = BLOCK_ELEMENTS,
 ) -> Neighbors:
     """The k smallest in each row of a matrix of `shape`, whose rows `distances_of` computes on demand.
 
-    `skip` names for each row a column to leave out. Distances come in multiples of `unit`.
+    `skip` names for each row a column to leave out. Distances come in multiples of `unit`. A block has
+    about this many `elements`.
     """
     m, width = shape
     indices, distances = np.empty((m, k), np.int32), np.empty((m, k), np.float32)
@@ -44,5 +46,5 @@ def nearest_by_blocks(
             block[np.arange(len(block)), skip[rows]] = np.inf
         indices[rows], distances[rows] = nearest_in_block(block, k, unit)
 
-    parallel_map(fill, slices(m, max(8, BLOCK_ELEMENTS // width)))
+    parallel_map(fill, slices(m, max(8, min(elements // width, 256 + m // 8))))
     return Neighbors(torch.from_numpy(indices).to(device), torch.from_numpy(distances).to(device))

@@ -18,7 +18,14 @@ METRICS = (
     *("manhattan", "cityblock", "l1", "chebyshev", "minkowski", "seuclidean", "mahalanobis"),
     *("braycurtis", "canberra", "hamming", "matching", "haversine", *_BOOLEAN_METRICS),
 )
-_ALIASES = {"l2": "euclidean", "nan_euclidean": "euclidean", "minkowski": "euclidean"}
+_ALIASES = {
+    "l2": "euclidean",
+    "nan_euclidean": "euclidean",
+    "cityblock": "manhattan",
+    "l1": "manhattan",
+    "matching": "hamming",
+}
+_MINKOWSKI = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "matching": "hamming", "l2": "euclidean"}
 
 
@@ -40,9 +47,9 @@ def resolve_metric(metric: Metric, metric_params: MetricParams, features: Matrix
             params["VI"] = np.linalg.pinv(np.atleast_2d(covariance), hermitian=True)
         if np.shape(params["VI"]) != (shape := (features.shape[1],) * 2):
             raise ValueError(f"metric='mahalanobis' needs V or VI of shape {shape} in metric_params.")
-    if not params or (metric == "minkowski" and params == {"p": 2}):
-        return _ALIASES.get(metric, metric), {}
-    return metric, params
+    if metric == "minkowski" and set(params) <= {"p"} and params.get("p", 2) in _MINKOWSKI:
+        return _MINKOWSKI[params.get("p", 2)], {}
+    return metric if params else _ALIASES.get(metric, metric), params
 
 
 def distances_between(queries: Matrix, reference: Matrix, metric: Metric, params: Params) -> np.ndarray:

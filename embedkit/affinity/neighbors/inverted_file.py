@@ -1,24 +1,28 @@
-"""Euclidean neighbour search over k-means cells, as wide as its own measured recall demands."""
+"""Neighbour search over k-means cells, as wide as its own measured recall demands."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import ceil
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from embedkit.affinity.kmeans import lloyd
 from embedkit.affinity.neighbors.copies import with_few_copies
 from embedkit.affinity.neighbors.kernels.scan import Cells, Neighbors, scan
-from embedkit.affinity.neighbors.recall import RECALL, RECALL_SAMPLE, recall_is_enough
+from embedkit.affinity.neighbors.recall import RECALL, RECALL_SAMPLE, hits, recall_is_enough
 from embedkit.core.graph import inverse_permutation, starts_from
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import slices
 from embedkit.data.matrices import sample_rows
+from embedkit.forces.centroid_tree import spatial_order
 
 EXACT_ROWS = 4096  # up to here, comparing all pairs is as quick as building cells
-_CELL_SIZE = 96
-_TRAINING_ROWS_PER_CELL = 24
+_EXACT_CENTRES = 1024
+_CENTRE_RECALL = 0.98  # a missed centre costs a whole cell
+_CELL_SIZES = (96, 160)  # at 100,000 rows and at a million
+_TRAINING_ROWS_PER_CELL = 32
 _KMEANS_ROUNDS = 3
 _PROBE_ELEMENTS = 1 << 25
 
@@ -26,7 +30,7 @@ _PROBE_ELEMENTS = 1 << 25
 @storable("inverted_file")
 @dataclass
 class InvertedFile:
-    """Searches the cells whose centres are nearest to a query. All distances here are squared.
+    """Searches the cells whose centres are nearest to a query.
 
     A query's answer depends on that query alone, never on its batch.
     """
@@ -34,6 +38,7 @@ class InvertedFile:
     cells: Cells
     centres: "InvertedFile | None" = None  # None when the search is exact
     widths: dict[int, int] = field(default_factory=dict)  # cells to search, by number of neighbours
+    recall: float = RECALL  # that the widths must reach
 
     def check_stored(self) -> None:
         shape = len(self.cells.starts) - 1, self.cells.points.shape[1]
@@ -42,22 +47,35 @@ class InvertedFile:
             raise ValueError("the cells do not match their centres")
 
     @classmethod
-    def build(cls, points: Tensor, *, exact: bool = False) -> "InvertedFile":
-        n = len(points)
-        if exact or n <= EXACT_ROWS:
-            return cls(Cells.single(points))
-        n_cells = n // _CELL_SIZE
+    def build(cls, points: Tensor, norm: str = "sqeuclidean", *, exact: bool = False) -> "InvertedFile":
+        if exact or len(points) <= EXACT_ROWS:
+            return cls(Cells.single(points, norm))
+        return cls._clustered(points, norm, RECALL)
+
+    @classmethod
+    def _clustered(cls, points: Tensor, norm: str, recall: float) -> "InvertedFile":
+        n_cells = int(len(points) / np.interp(np.log10(len(points)), [5, 6], _CELL_SIZES))
         training = points[_sample(points, n_cells * _TRAINING_ROWS_PER_CELL)]
-        seeds = training[_sample(training, n_cells)]
         centres, _ = lloyd(
-            seeds,
+            training[_sample(training, n_cells)],
             [training] * _KMEANS_ROUNDS,
-            lambda rows, centres: cls.build(centres)._nearest(rows),
+            lambda rows, centres: cls._of_centres(centres, norm)._nearest(rows),
             torch.float32,
         )
-        search = cls.build(centres)
+        # Numbered so that near cells are near in memory, which every later pass over P gains from.
+        search = cls._of_centres(centres, norm)
+        nearby = search.cells.order if search.centres else spatial_order(centres)
+        search.cells = Cells(
+            centres[nearby], torch.arange(len(centres), device=points.device), search.cells.starts, norm
+        )
         order, counts = search._group(points)
-        return cls(Cells(points, order, starts_from(counts)), search)
+        return cls(Cells(points, order, starts_from(counts), norm), search, recall=recall)
+
+    @classmethod
+    def _of_centres(cls, centres: Tensor, norm: str) -> "InvertedFile":
+        if len(centres) <= _EXACT_CENTRES:
+            return cls(Cells.single(centres, norm))
+        return cls._clustered(centres, norm, _CENTRE_RECALL)
 
     def _nearest(self, points: Tensor) -> Tensor:
         return self.query(points, 1).indices[:, 0]
@@ -71,14 +89,16 @@ class InvertedFile:
         if not len(queries):
             return Neighbors.empty(queries, k)
         width = self._width(k)
-        found = self._search(queries, k, skip, width)
+        found = self._search(queries, k, skip, width, rough=width > 0)
         if width and int(found.indices.min()) < 0:
             short = (found.indices[:, -1] < 0).nonzero()[:, 0]
             repair = self._search(queries[short], k, None if skip is None else skip[short], 0)
             found.indices[short], found.distances[short] = repair
         return found
 
-    def _search(self, queries: Tensor, k: int, skip: Tensor | None, width: int) -> Neighbors:
+    def _search(
+        self, queries: Tensor, k: int, skip: Tensor | None, width: int, rough: bool = False
+    ) -> Neighbors:
         """Search `width` cells for each query, or all of them if that is 0."""
         n_cells = len(self.cells.starts) - 1
         parts = slices(len(queries), _PROBE_ELEMENTS // (width or n_cells))
@@ -89,14 +109,14 @@ class InvertedFile:
             if self.centres:
                 order, _ = self.centres._group(queries)
             for rows in (order[part] for part in parts):
-                piece = self._search(queries[rows], k, None if skip is None else skip[rows], width)
+                piece = self._search(queries[rows], k, None if skip is None else skip[rows], width, rough)
                 found.indices[rows], found.distances[rows] = piece
             return found
         if self.centres and width:
             probes = self.centres.query(queries, width).indices
         else:
             probes = torch.arange(n_cells, dtype=torch.int32, device=queries.device).expand(len(queries), -1)
-        return scan(queries, self._cells_for(k), probes, k, skip)
+        return scan(queries, self._cells_for(k), probes, k, skip, rough)
 
     def _cells_for(self, k: int) -> Cells:
         if self.centres is None:
@@ -122,28 +142,32 @@ class InvertedFile:
         return self.widths[k]
 
     def _measure_width(self, k: int) -> int:
-        """Widen the search until a sample of the points finds enough of its true neighbours."""
+        """About the fewest cells in which a sample of the points finds enough of its true neighbours."""
         points, n_cells = self.cells.points, len(self.cells.starts) - 1
         if 8 * k > len(points):
             return 0
         rows = _sample(points, RECALL_SAMPLE)
         truth = self._search(points[rows], k, rows, 0)
-        width = max(3 + 2 * k // _CELL_SIZE, self._least_width(points[rows], truth))
-        while 2 * width < n_cells:
-            if recall_is_enough(self._search(points[rows], k, rows, width).distances, truth.distances):
+        width = max(3 + 2 * k * n_cells // len(points), self._least_width(points[rows], truth))
+        while 2 * width < n_cells:  # beyond that, all cells cost little more
+            found = self._search(points[rows], k, rows, width)
+            if recall_is_enough(hits(found.distances, truth.distances), self.recall):
                 return width
-            width += 1 + width // 10
+            width += 1 + width // 16
         return 0
 
     def _least_width(self, queries: Tensor, truth: Neighbors) -> int:
         """How many cells it takes to hold enough true neighbours, if those tied for last place are free."""
         assert self.centres is not None
+        n_cells = len(self.cells.starts) - 1
         cell_of = torch.searchsorted(self.cells.starts, inverse_permutation(self.cells.order), right=True) - 1
-        centres = self.centres.cells.points.double()
-        gaps = torch.cdist(queries.double(), centres)
-        needed = torch.searchsorted(gaps.sort(dim=1).values, gaps.gather(1, cell_of[truth.indices]))
-        needed *= truth.distances < truth.distances[:, -1:]
-        return int(needed.flatten().kthvalue(ceil(RECALL * needed.numel())).values) + 1
+        probes = self.centres._search(queries, n_cells // 2, None, 0).indices.long()
+        places = torch.arange(n_cells // 2, device=queries.device).expand_as(probes)
+        needed = probes.new_full((len(queries), n_cells), n_cells).scatter_(1, probes, places)
+        needed = needed.gather(1, cell_of[truth.indices]) * (truth.distances < truth.distances[:, -1:])
+        return bisect_left(
+            range(n_cells), True, key=lambda width: recall_is_enough(needed < width, self.recall)
+        )
 
 
 def _sample(points: Tensor, size: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
-from embedkit.affinity.neighbors.recall import RECALL_SAMPLE, recall_is_enough
+from embedkit.affinity.neighbors.recall import RECALL_SAMPLE, hits, recall_is_enough
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import centred, robust_frame, sample_rows, unit_for
 from embedkit.data.types import Matrix, Metric, is_sparse
@@ -33,7 +33,7 @@ def graph_neighbors(index: NeighborIndex, k: int) -> Neighbors | None:
     truth = index.own_neighbors(k, sample).distances
     for width in (max(30, k + 1), max(60, 2 * k)):
         found = _without_self(*_descend(rows, index, width), k, truth.device)
-        if recall_is_enough(_true_distances(index, sample, found.indices[sample]), truth):
+        if recall_is_enough(hits(_true_distances(index, sample, found.indices[sample]), truth)):
             if not _DEGREES[index.metric]:
                 found.distances.div_(index.unit)
             if len(short := (found.indices < 0).any(dim=1).nonzero()[:, 0]):

@@ -6,10 +6,12 @@ RECALL = 0.95
 RECALL_SAMPLE = 512
 
 
-def recall_is_enough(found: Tensor, truth: Tensor) -> bool:
-    """Whether recall is at least `RECALL`, with three standard errors to spare.
+def hits(found: Tensor, truth: Tensor) -> Tensor:
+    """Which neighbours are true ones, given (rows, k) sorted distances. A tied one counts as any other."""
+    return found <= truth[:, -1:] * (1 + 1e-6)
 
-    Both arguments are (rows, k) sorted distances, so that one of several tied neighbours counts as any other.
-    """
-    recall = (found <= truth[:, -1:] * (1 + 1e-6)).float().mean(dim=1)
-    return bool(recall.mean() - 3 * recall.std() / len(recall) ** 0.5 >= RECALL)
+
+def recall_is_enough(is_true: Tensor, wanted: float = RECALL) -> bool:
+    """Whether the recall in (rows, k) `hits` is at least `wanted`, with three standard errors to spare."""
+    recall = is_true.float().mean(dim=1)
+    return bool(recall.mean() - 3 * recall.std() / len(recall) ** 0.5 >= wanted)

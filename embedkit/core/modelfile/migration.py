@@ -16,7 +16,7 @@ _ENTRIES = {
 _RECORDS = {
     "input_space": "preprocessing",
     "atlas": "reference_map",
-    "dense_index": "euclidean_rows",
+    "dense_index": "dense_rows",
     "pairwise_index": "rows",
     "cell_search": "inverted_file",
     "cells": "partition",

@@ -10,12 +10,12 @@ from embedkit.core.device import chunk_elements
 from embedkit.core.graph import inverse_permutation, starts_from
 from embedkit.core.kernels import as_array, axes_of, inlined, kernel, primitive
 from embedkit.core.simd import (
-    LANES,
+    WIDE,
     add_total_to_row,
-    load,
-    load_points,
-    splat,
-    splat_point,
+    load_points_wide,
+    load_wide,
+    splat_point_wide,
+    splat_wide,
     squared_norm,
     total,
 )
@@ -93,15 +93,15 @@ def _sum_list(
     points: Any, run: Any, listed: Any, count: int, dof: float, axes: Any, vectors: Any, sums: Any
 ) -> None:
     stride = listed.shape[1]
-    for spare in range(count, count + LANES):
+    for spare in range(count, count + WIDE):
         listed[_MASS, spare] = 0
     for i in range(run[_FIRST], run[_END]):
-        here = splat_point(points, i, axes)
-        force, mass = here * 0.0, splat(0.0)
-        for j in range(0, count, LANES):
-            delta = here - load_points(listed, j, stride, axes)
+        here = splat_point_wide(points, i, axes)
+        force, mass = here * 0.0, splat_wide(0.0)
+        for j in range(0, count, WIDE):
+            delta = here - load_points_wide(listed, j, stride, axes)
             u, w = student_lanes(squared_norm(delta), dof)
-            w *= load(listed, _MASS * stride + j)
+            w *= load_wide(listed, _MASS * stride + j)
             force, mass = force + (w * u) * delta, mass + w
         add_total_to_row(vectors, i, force)
         sums[i] += total(mass)
@@ -152,7 +152,7 @@ def _tree_kernel(sources: Tensor, angle: float = 0.5, dof: float = 1.0) -> Force
     arguments = groups, boxes, points, links, nodes, *settings, vectors, sums
 
     def walk(start: int, stop: int) -> None:
-        _walk(start, stop, *arguments, np.zeros((_MASS + 1, _LIST + _LEAF + LANES), np.float32))
+        _walk(start, stop, *arguments, np.zeros((_MASS + 1, _LIST + _LEAF + WIDE), np.float32))
 
     parallel_for(len(groups), 5000 if angle else 10 * n, walk)
     rank = inverse_permutation(torch.from_numpy(order)).numpy()

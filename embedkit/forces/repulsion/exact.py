@@ -11,12 +11,12 @@ from torch import Tensor
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, axes_of, inlined, kernel, primitive
 from embedkit.core.simd import (
-    LANES,
+    WIDE,
     add_total_to_row,
     keep_first,
-    load_points,
-    splat,
-    splat_point,
+    load_points_wide,
+    splat_point_wide,
+    splat_wide,
     squared_norm,
     total,
 )
@@ -48,13 +48,13 @@ def _repel_rows(
     for i in range(start, stop):
         while i >= bounds[segment + 1] and segment + 2 < len(bounds):
             segment += 1
-        here, first, end = splat_point(queries, i, axes), bounds[segment], bounds[segment + 1]
-        force, mass = here * 0.0, splat(0.0)
-        tail = end - (end - first) % LANES
-        for j in range(first, tail, LANES):
-            delta, u, w = _push(here, load_points(planes, j, stride, axes), dof)
+        here, first, end = splat_point_wide(queries, i, axes), bounds[segment], bounds[segment + 1]
+        force, mass = here * 0.0, splat_wide(0.0)
+        tail = end - (end - first) % WIDE
+        for j in range(first, tail, WIDE):
+            delta, u, w = _push(here, load_points_wide(planes, j, stride, axes), dof)
             force, mass = force + (w * u) * delta, mass + w
-        delta, u, w = _push(here, load_points(planes, tail, stride, axes), dof)
+        delta, u, w = _push(here, load_points_wide(planes, tail, stride, axes), dof)
         w = keep_first(w, end - tail)
         add_total_to_row(vectors, i, force + (w * u) * delta)
         sums[i] = total(mass + w)
@@ -64,12 +64,12 @@ def _exact_kernel(
     queries: Tensor, sources: Tensor, dof: float = 1.0, segments: np.ndarray | None = None
 ) -> Forces:
     n, d = sources.shape
-    planes = np.zeros((d, n + LANES), np.float32)
+    planes = np.zeros((d, n + WIDE), np.float32)
     planes[:, :n] = sources.numpy().T
     bounds = np.array([0, n] if segments is None else segments, np.int64)
     vectors, sums = np.zeros(queries.shape, np.float32), np.empty(len(queries), np.float32)
     arguments = as_array(queries), planes, bounds, float(dof), axes_of(queries), vectors, sums
-    parallel_for(len(queries), 10 + n / (len(bounds) - 1) / 6, _repel_rows, *arguments)
+    parallel_for(len(queries), 10 + n / (len(bounds) - 1) / WIDE, _repel_rows, *arguments)
     return Forces(torch.from_numpy(vectors), torch.from_numpy(sums))
 
 

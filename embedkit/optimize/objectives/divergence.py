@@ -1,5 +1,6 @@
 """The standard t-SNE objective: KL(P || Q), with Q normalised over the whole map."""
 
+from dataclasses import dataclass
 from math import log
 
 import torch
@@ -27,11 +28,13 @@ def both_forces(
     return pull, push
 
 
+@dataclass
 class Divergence:
-    """The objective for `graph`, which is n times the joint P."""
+    """The objective for `graph`, which is n times the joint P. `offset` is added to its cost."""
 
-    def __init__(self, graph: Graph, repulsion: Repulsion) -> None:
-        self.graph, self.repulsion = graph, repulsion
+    graph: Graph
+    repulsion: Repulsion
+    offset: float = 0.0
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
         pull, push = both_forces(points, self.graph, self.repulsion, exaggeration)
@@ -43,4 +46,4 @@ class Divergence:
         n = len(points)
         z = float(self.repulsion(points).sums.sum(dtype=torch.float64))
         edges = float(edge_cost(points, self.graph, dof=self.repulsion.dof).sum(dtype=torch.float64))
-        return edges / n + log(max(z, LEAST_Z) / n)
+        return edges / n + log(max(z, LEAST_Z) / n) + self.offset

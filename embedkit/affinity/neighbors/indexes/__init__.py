@@ -4,13 +4,13 @@ import torch
 
 from embedkit.affinity.neighbors.distances import resolve_metric
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
-from embedkit.affinity.neighbors.indexes.euclidean import EuclideanIndex
+from embedkit.affinity.neighbors.indexes.dense import DenseIndex
 from embedkit.affinity.neighbors.indexes.pairwise import PairwiseIndex
 from embedkit.affinity.neighbors.indexes.precomputed import PrecomputedIndex
 from embedkit.core.device import CPU
 from embedkit.data.types import Matrix, Metric, MetricParams
 
-INDEXES: tuple[type[NeighborIndex], ...] = (PrecomputedIndex, EuclideanIndex, PairwiseIndex)  # quickest first
+INDEXES: tuple[type[NeighborIndex], ...] = (PrecomputedIndex, DenseIndex, PairwiseIndex)  # quickest first
 
 
 def build_index(

@@ -66,6 +66,9 @@ class NeighborIndex(ABC):
         """The numbers that a query copies for each of these rows."""
         return 0
 
+    def release(self) -> None:  # noqa: B027
+        """Free what only speeds up searching, until the next search."""
+
     def without_distances(self) -> Self:
         """The index for new rows alone, without what only its own rows' neighbours need."""
         return self
@@ -79,6 +82,11 @@ class NeighborIndex(ABC):
     def order(self) -> Tensor | None:
         """An order of the rows that keeps neighbours close, if the index knows one."""
         return None
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether `features` are dense, and rank by Euclidean distance as the rows do by the metric."""
+        return False
 
     @property
     def distance_unit(self) -> float:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from embedkit.affinity.neighbors.blocks import BLOCK_ELEMENTS, nearest_by_blocks
 from embedkit.affinity.neighbors.distances import Params, distances_between
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
-from embedkit.affinity.neighbors.kernels.sparse import SPARSE_METRICS, SparseRows
+from embedkit.affinity.neighbors.kernels.sparse import SET_METRICS, SPARSE_METRICS, SparseRows
 from embedkit.affinity.neighbors.nn_descent import graph_neighbors
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import slices
@@ -86,18 +85,23 @@ class PairwiseIndex(NeighborIndex):
 
     @cached_property
     def _sparse_rows(self) -> SparseRows | None:
-        suits = is_sparse(self.reference) and self.metric in SPARSE_METRICS and not self.params
+        suits = (
+            self.metric in (SPARSE_METRICS if is_sparse(self.reference) else SET_METRICS) and not self.params
+        )
         return SparseRows(self.reference, str(self.metric)) if suits else None
 
     def _nearest(self, features: Matrix, k: int, skip: np.ndarray | None) -> Neighbors:
         shape = features.shape[0], self.n_rows
+        elements = BLOCK_ELEMENTS * (
+            4 if self._sparse_rows else 1
+        )  # each call of SciPy has a high fixed cost
         return nearest_by_blocks(
-            lambda rows: self._distances(features[rows]), shape, k, self.unit, skip, self.device
+            lambda rows: self._distances(features[rows]), shape, k, self.unit, skip, self.device, elements
         )
 
     def _distances(self, features: Matrix) -> np.ndarray:
         if self._sparse_rows:
-            return self._sparse_rows.distances(scipy.sparse.csr_array(features, dtype=np.float64))
+            return self._sparse_rows.distances(features)
         block, size = np.empty((features.shape[0], self.n_rows)), 8 * BLOCK_ELEMENTS // features.shape[1]
         for rows in slices(len(block), size):
             for part in slices(self.n_rows, size):

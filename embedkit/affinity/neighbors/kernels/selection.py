@@ -1,79 +1,152 @@
 """Picking the k nearest of many candidates.
 
-A candidate's key is its float32 distance's bits above its row number, so that one integer comparison orders
-by distance and gives ties to the lower row.
+A candidate's key is its float32 distance's bits above its row's tie rank, so that one integer comparison
+orders candidates. Those under a limit are appended to a list. When the list grows long, the limit is lowered
+until little more than k are left; only those are ever sorted.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from embedkit.core.kernels import inlined, kernel
+from embedkit.core.simd import AVX512, LANES, append_keys, at_most, load, lowest_bit
 
-LARGEST = np.finfo(np.float32).max
-_EMPTY = (0x7F800000 << 32) | 0xFFFFFFFF  # the key of an infinite distance to row -1
+TILE = 128  # candidates that are offered at a time
+NO_LIMIT = (0x7F800000 << 32) - 1  # above the key of every finite distance
+EMPTY = NO_LIMIT + 1
+
 _FARTHEST = 1e18  # its square is still a float32
+_RANKS = 1 << 31
+_STRIDE = 0x4F1BBCDD  # the golden section of `_RANKS`, which spreads any run of rows evenly
+_INVERSE_STRIDE = pow(_STRIDE, -1, _RANKS)
+_SHIFT = 1_000_003  # or row 0 would always come first
+
+Rows = TypeVar("Rows", int, np.ndarray, Tensor)
+
+
+@inlined
+def tie_rank(rows: Rows) -> Rows:
+    """A fixed shuffle of int64 row numbers, which breaks ties.
+
+    By row order, the first of two stacked batches would win every tie, and look different on the map.
+    """
+    return (rows + _SHIFT) * _STRIDE & (_RANKS - 1)
 
 
 @inlined
 def key_of(distance: float, row: int) -> Any:
-    return np.int64(np.float32(distance).view(np.int32)) << 32 | row & 0xFFFFFFFF
+    return np.int64(np.float32(distance).view(np.int32)) << 32 | tie_rank(row)
 
 
 @inlined
-def keep_smallest(keys: Any, base: Any, count: int, k: int) -> None:
-    """Quickselect without branches on the data: afterwards the k-th smallest is at `base + k - 1`."""
-    low, high, goal = base, base + count - 1, base + k - 1
-    while low < high:
-        middle = (low + high) >> 1
-        pivot = keys[middle]
-        keys[middle] = keys[high]
-        split = np.uint64(low)
-        for position in range(np.uint64(low), np.uint64(high)):
-            key = keys[position]
-            keys[position] = keys[split]
-            keys[split] = key
-            split += np.uint64(key < pivot)
-        keys[high] = keys[split]
-        keys[split] = pivot
-        if np.int64(split) <= goal:
-            low = np.int64(split) + 1
-        if np.int64(split) >= goal:
-            high = np.int64(split) - 1
+def list_sizes(k: int) -> tuple[int, int, int]:
+    """The most keys that `shorten` leaves, the length at which it is due, and the room that a list needs."""
+    return k + k // 4 + 4, 2 * k + 32, 2 * k + 32 + TILE + LANES
 
 
 @inlined
-def finish_row(keys: Any, base: int, count: int, k: int) -> None:
-    """Leave exactly k keys from `base` on."""
-    for position in range(count, k):
-        keys[base + position] = _EMPTY
-    if count > k:
-        keep_smallest(keys, base, count, k)
+def _offer_by_compression(keys: Any, end: int, distances: Any, ranks: Any, limit: int) -> Any:
+    for at in range(0, len(ranks), LANES):
+        end = append_keys(keys, end, load(distances, at), ranks, at, limit)
+    return end
 
 
-def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and distances of (m, k) keys, nearest first."""
-    halves = np.sort(keys).view(np.int32)
-    return halves[:, 0::2], halves[:, 1::2].view(np.float32)
+@inlined
+def _offer_by_bits(keys: Any, end: int, distances: Any, ranks: Any, limit: int) -> Any:
+    farthest = np.int32(limit >> 32).view(np.float32)
+    for first in range(0, len(ranks), 64):
+        near = 0
+        for lane in range(0, min(64, len(ranks) - first), LANES):
+            near |= at_most(load(distances, first + lane), farthest) << lane
+        while near:
+            at = np.uint64(first + lowest_bit(near))
+            near &= near - 1
+            keys[np.uint64(end)] = key = np.int64(np.float32(distances[at]).view(np.int32)) << 32 | ranks[at]
+            end += key <= limit
+    return end
+
+
+# Append the keys of at most `limit` to `keys[:end]`, and return the new end. `ranks` fills whole lanes.
+offer = _offer_by_compression if AVX512 else _offer_by_bits
+
+
+@inlined
+def shorten(keys: Any, count: int, k: int) -> tuple[int, int]:
+    """Keep k of the smallest of `keys[:count]`, or a few more. Returns their number, and the limit."""
+    most, low, high, step = list_sizes(k)[0], -1, 0, 1 << 53
+    for at in range(np.uint64(count)):
+        high = max(high, keys[at])
+    # Bisection, since counting suits vector units. The limit is usually a little below the largest key.
+    while high - low > 1:
+        limit, under = max(low + (high - low) // 2, high - step), 0
+        for at in range(np.uint64(count)):
+            under += keys[at] <= limit
+        if under > most:
+            high, step = limit, 2 * min(step, 1 << 61)
+        else:
+            low = limit
+            if under >= k:
+                break
+    kept = np.uint64(0)
+    for at in range(np.uint64(count)):
+        keys[kept] = key = keys[at]
+        kept += np.uint64(key <= low)
+    return np.int64(kept), low
+
+
+@inlined
+def finish(keys: Any, count: int, k: int, left_out: int, result: Any) -> None:
+    """Fill `result` with a list's smallest keys, but for that of row `left_out`."""
+    if count > len(result):
+        count = shorten(keys, count, k)[0]
+    unwanted = tie_rank(left_out) if left_out >= 0 else -1
+    for at in range(np.uint64(count)):
+        result[at] = EMPTY if keys[at] & (_RANKS - 1) == unwanted else keys[at]
+    for at in range(np.uint64(count), np.uint64(len(result))):
+        result[at] = EMPTY
 
 
 @kernel
-def _select_rows(block: Any, unit: float, k: int, room: int, keys: Any) -> None:
-    for row in range(len(block)):
-        base, count, limit = row * room, 0, np.inf
-        for column in range(block.shape[1]):
-            if block[row, column] < limit:
-                distance = min(abs(block[row, column]) / unit, _FARTHEST)
-                keys[base + count] = key_of(distance, column)
-                count += 1
-                if count == room:
-                    keep_smallest(keys, base, count, k)
-                    count, limit = k, block[row, keys[base + k - 1] & 0xFFFFFFFF]
-        finish_row(keys, base, count, k)
+def _unpack(keys: Any, places: Any, indices: Any, distances: Any) -> None:
+    for i, place in enumerate(places):
+        rows, bits = indices[place], distances[place].view(np.int32)
+        for slot in range(len(rows)):
+            key = keys[i, slot]
+            row = ((key & (_RANKS - 1)) * _INVERSE_STRIDE - _SHIFT) & (_RANKS - 1)
+            rows[slot], bits[slot] = row if key < EMPTY else -1, key >> 32
+
+
+def write_nearest(keys: np.ndarray, places: np.ndarray, indices: np.ndarray, distances: np.ndarray) -> None:
+    """Sort each row of `keys`, and write its nearest to that row of the results which `places` names."""
+    keys.sort()
+    _unpack(keys, places, indices, distances)
+
+
+@kernel
+def _select_rows(block: Any, unit: float, k: int) -> Any:
+    (m, n), (most, due, room) = block.shape, list_sizes(k)
+    results, keys, tile = np.empty((m, most), np.int64), np.empty(room, np.int64), np.empty(TILE, np.float32)
+    ranks, scale = np.empty(n + -n % LANES, np.int32), 1 / unit
+    for column in range(len(ranks)):
+        ranks[column] = tie_rank(column)
+    for row in range(m):
+        count, limit = 0, NO_LIMIT
+        for first in range(0, n, TILE):
+            values = block[row, first : first + TILE]
+            for at in range(len(values)):
+                tile[at] = min(abs(values[at]) * scale, _FARTHEST) if values[at] < np.inf else np.inf
+            tile[len(values) :] = np.inf
+            count = offer(keys, count, tile, ranks[first : first + TILE], limit)
+            if count > due:
+                count, limit = shorten(keys, count, k)
+        finish(keys, count, k, -1, results[row])
+    return results
 
 
 def nearest_in_block(block: np.ndarray, k: int, unit: float) -> tuple[np.ndarray, np.ndarray]:
     """The columns of each row's k smallest finite distances, and those distances in multiples of `unit`."""
-    keys = np.empty((len(block), 2 * k + 32), np.int64)
-    _select_rows(block, unit, k, keys.shape[1], keys.ravel())
-    return unpack(keys[:, :k])
+    results = np.empty((len(block), k), np.int32), np.empty((len(block), k), np.float32)
+    write_nearest(_select_rows(block, unit, k), np.arange(len(block)), *results)
+    return results

@@ -1,15 +1,22 @@
-"""Exact distances between sparse rows, at a cost that follows the columns they share."""
+"""Exact distances between sparse rows or sets, at a cost that follows the columns they share.
+
+Each metric here is a function of the two rows' sizes and of their overlap, a sum over the shared columns.
+"""
 
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array
 
-from embedkit.core.kernels import kernel
+from embedkit.core.kernels import inlined, kernel
 from embedkit.data.matrices import ANGULAR, centred, robust_frame, unit_for
+from embedkit.data.types import Matrix
 
-_MANHATTAN = ("manhattan", "cityblock", "l1")
-SPARSE_METRICS = ("euclidean", "sqeuclidean", *ANGULAR, *_MANHATTAN)
+SET_METRICS = ("hamming", "jaccard", "dice", "sokalsneath", "rogerstanimoto", "russellrao", "yule")
+SPARSE_METRICS = ("euclidean", "sqeuclidean", "manhattan", *ANGULAR, *SET_METRICS)
+_EUCLIDEAN, _SQEUCLIDEAN, _MANHATTAN, _COSINE, _CORRELATION = range(5)
+_HAMMING, _JACCARD, _DICE, _SOKAL, _ROGERS, _RUSSELL, _YULE = range(5, 12)
+
 _ROUNDING = 1e-14
 _COMMON = 1 / 6  # a column that is filled in more rows than this is quicker in a dense product
 
@@ -17,70 +24,109 @@ _COMMON = 1 / 6  # a column that is filled in more rows than this is quicker in 
 class SparseRows:
     """Reference rows stored by column, so that a query meets only the rows that it overlaps."""
 
-    def __init__(self, reference: scipy.sparse.csr_array, metric: str) -> None:
-        self.metric = metric
-        self.angular = metric in ANGULAR
-        self.manhattan = metric in _MANHATTAN
-        centre, reach = robust_frame(reference)
-        self.unit = unit_for(max(reach, np.abs(centre).max()) if self.angular else reach)
-        self.centre = centre * (not self.angular)  # a product loses the digits that a common offset takes
-        scaled = scipy.sparse.csr_array(centred(reference, self.centre) / self.unit)
-        filled = np.bincount(scaled.indices, minlength=scaled.shape[1])
-        is_common = (filled > _COMMON * scaled.shape[0]) & (not self.manhattan)
+    def __init__(self, reference: Matrix, metric: str) -> None:
+        self.metric, reference = metric, csr_array(reference)
+        self.centre, self.unit = np.zeros(reference.shape[1]), 1.0
+        if metric not in SET_METRICS:
+            centre, reach = robust_frame(reference)
+            self.unit = unit_for(max(reach, np.abs(centre).max()) if metric in ANGULAR else reach)
+            self.centre = centre * (metric not in ANGULAR)  # a product loses the digits that an offset takes
+        # Against rows of zeros and ones, even Hamming's overlap is a product.
+        self.by_product = metric != "manhattan" and (
+            metric != "hamming" or np.isin(reference.data, (0, 1)).all()
+        )
+        rows, self.means, self.sizes = self._prepared(reference)
+        filled = np.bincount(rows.indices, minlength=rows.shape[1])
+        is_common = (filled > _COMMON * rows.shape[0]) & self.by_product
         self.common = np.flatnonzero(is_common)
-        self.by_common = scaled[:, self.common].T.toarray(order="C")
-        self.by_column = scaled.tocsc()
+        self.by_common = rows[:, self.common].T.toarray(order="C")
+        self.by_column = rows.tocsc()
         self.by_column.data *= np.repeat(~is_common, filled)
         self.by_column.eliminate_zeros()
-        self.means, self.norms = self._moments(scaled)
 
     def work(self) -> float:
         """Operations for all distances within the reference."""
         shared = np.square(np.diff(self.by_column.indptr), dtype=np.float64).sum()
-        return float(shared + (5 + len(self.common) * _COMMON**2) * len(self.norms) ** 2)
+        return float(shared + (2 + len(self.common) * _COMMON**2) * len(self.sizes) ** 2)
 
-    def _moments(self, rows: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-        """What centring takes off a product, as a factor per row, and each row's squared length after it."""
+    def _prepared(self, values: Matrix) -> tuple[csr_array, np.ndarray, np.ndarray]:
+        """The rows as overlaps take them; what centring takes off a product, per row; and each row's size."""
+        rows = csr_array(centred(csr_array(values), self.centre), copy=True)
+        rows.data /= self.unit
+        rows.eliminate_zeros()
+        if self.metric in SET_METRICS:
+            if self.by_product:
+                rows.data = np.where((rows.data == 1) | (self.metric != "hamming"), 1, 0.5)
+            return rows, np.zeros(rows.shape[0]), np.diff(rows.indptr).astype(np.float64)
         means = rows.sum(axis=1) * (self.metric == "correlation") / np.sqrt(rows.shape[1])
-        squares = (abs(rows) if self.manhattan else rows.multiply(rows)).sum(axis=1)
-        norms = squares - means**2
-        return means, np.where(norms > _ROUNDING * squares, norms, 0)
+        squares = (rows.power(2) if self.by_product else abs(rows)).sum(axis=1)
+        return rows, means, np.where(squares - means**2 > _ROUNDING * squares, squares - means**2, 0)
 
-    def distances(self, queries: scipy.sparse.csr_array) -> np.ndarray:
-        queries = centred(queries, self.centre) / self.unit
+    def distances(self, values: Matrix) -> np.ndarray:
+        """From these rows to the reference's."""
+        queries, means, sizes = self._prepared(values)
         block = queries[:, self.common].toarray() @ self.by_common
-        parts = [part for m in (queries, self.by_column) for part in (m.indptr, m.indices, m.data)]
-        moments = *self._moments(queries), self.means, self.norms
-        _fill_distances(*parts, *moments, self.angular, self.manhattan, block)
-        if self.metric == "euclidean":
-            np.sqrt(block, out=block)
-        if not self.angular and self.unit != 1:
+        arrays = [(matrix.indptr, matrix.indices, matrix.data) for matrix in (queries, self.by_column)]
+        metric = SPARSE_METRICS.index(self.metric)
+        _fill_distances(
+            *arrays, (means, sizes), (self.means, self.sizes), metric, bool(self.by_product), block
+        )
+        if self.metric not in ANGULAR and self.unit != 1:
             block *= self.unit ** (2 if self.metric == "sqeuclidean" else 1)
         return block
 
 
+@inlined
+def _overlap(a: float, b: float, metric: int) -> float:
+    """A column adds size(a) + size(b) - 2·overlap to a distance, as in (a - b)² = a² + b² - 2·ab."""
+    if metric == _MANHATTAN:
+        return (abs(a) + abs(b) - abs(a - b)) / 2
+    return 1.0 if a == b else 0.5
+
+
+@inlined
+def _set_distance(both: float, first: float, second: float, n_columns: int, metric: int) -> float:
+    """From the sizes of two sets and of their intersection. Where it would be 0/0, it is 0."""
+    differing = first + second - 2 * both
+    if metric == _HAMMING:
+        return differing / n_columns
+    if metric == _RUSSELL:
+        return (n_columns - both) / n_columns
+    if metric == _ROGERS:
+        return 2 * differing / (n_columns + differing)
+    if metric == _YULE:
+        discordant = (first - both) * (second - both)
+        return 2 * discordant / max(both * (n_columns - differing - both) + discordant, 1.0)
+    weight = 1.0 if metric == _JACCARD else 2.0 if metric == _DICE else 0.5
+    return differing / max(differing + weight * both, 0.5)
+
+
 @kernel
 def _fill_distances(
-    starts: Any, columns: Any, values: Any, column_starts: Any, rows: Any, entries: Any,
-    query_means: Any, query_norms: Any, means: Any, norms: Any, angular: bool, manhattan: bool, block: Any,
-) -> None:  # fmt: skip
+    queries: Any, by_column: Any, query_moments: Any, moments: Any, metric: int, by_product: bool, block: Any
+) -> None:
+    """`block` holds the overlaps in the common columns. Add the others, and turn the sums into distances."""
+    (starts, columns, values), (column_starts, rows, entries), (means, sizes) = queries, by_column, moments
     for q in range(len(block)):
-        products, mean, norm = block[q], query_means[q], query_norms[q]
+        sums, mean, size = block[q], query_moments[0][q], query_moments[1][q]
         for position in range(starts[q], starts[q + 1]):
             column, value = columns[position], values[position]
             for entry in range(np.uint64(column_starts[column]), np.uint64(column_starts[column + 1])):
-                # |a - b| = |a| + |b| - 2·overlap, just as (a - b)² = a² + b² - 2·ab.
-                other = entries[entry]
-                overlap = (abs(value) + abs(other) - abs(value - other)) / 2 if manhattan else value * other
-                products[np.uint64(rows[entry])] += overlap
+                overlap = value * entries[entry] if by_product else _overlap(value, entries[entry], metric)
+                sums[np.uint32(rows[entry])] += overlap
         # What is left of an equal row's distance is rounding, and becomes zero.
-        if angular:
-            for j in range(len(products)):
-                both = norm * norms[j]
-                product = products[j] - mean * means[j]
-                gap = 1 - product / np.sqrt(both) if both > 0 else 1.0 * (norm != norms[j])
-                products[j] = gap if gap > _ROUNDING else 0.0
+        if metric >= _HAMMING:
+            for j in range(len(sums)):
+                sums[j] = _set_distance(sums[j], size, sizes[j], len(column_starts) - 1, metric)
+        elif metric >= _COSINE:
+            for j in range(len(sums)):
+                both = size * sizes[j]
+                gap = (
+                    1 - (sums[j] - mean * means[j]) / np.sqrt(both) if both > 0 else 1.0 * (size != sizes[j])
+                )
+                sums[j] = gap if gap > _ROUNDING else 0.0
         else:
-            for j in range(len(products)):
-                gap = norm + norms[j] - 2 * products[j]
-                products[j] = gap if gap > _ROUNDING * norm else 0.0
+            for j in range(len(sums)):
+                gap = size + sizes[j] - 2 * sums[j]
+                gap = gap if gap > _ROUNDING * size else 0.0
+                sums[j] = np.sqrt(gap) if metric == _EUCLIDEAN else gap

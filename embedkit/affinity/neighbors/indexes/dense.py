@@ -1,4 +1,4 @@
-"""Neighbours of dense rows under every metric that is Euclidean distance between suitable points."""
+"""Neighbours of dense rows under every metric that is a norm of the difference between suitable points."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.distances import Params
+from embedkit.affinity.neighbors.distances import Params, distances_between
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.inverted_file import InvertedFile
 from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
@@ -19,11 +19,16 @@ from embedkit.data.matrices import ANGULAR, bounded, dense, directions, robust_f
 from embedkit.data.types import Matrix, Metric, is_sparse
 
 _SQUARED = ("sqeuclidean", *ANGULAR)  # these are squared Euclidean distances between suitable points
+_NORMS: dict[Metric, str] = {
+    **dict.fromkeys(("euclidean", *_SQUARED), "sqeuclidean"),
+    "manhattan": "manhattan",
+    "chebyshev": "chebyshev",
+}
 
 
-@storable("euclidean_rows")
+@storable("dense_rows")
 @dataclass
-class EuclideanIndex(NeighborIndex):
+class DenseIndex(NeighborIndex):
     """Searches an inverted file of the centred or normalised rows, in multiples of `unit`."""
 
     metric: str
@@ -40,10 +45,12 @@ class EuclideanIndex(NeighborIndex):
     def check_stored(self) -> None:
         if self.centre.shape != (self.points.shape[1] - (self.metric in ANGULAR),):
             raise ValueError("the index does not match its points")
+        if _NORMS.get(self.metric) != self.search.cells.norm:
+            raise ValueError("the index does not match its metric")
 
     @classmethod
     def serves(cls, features: Matrix, metric: Metric, params: Params) -> bool:
-        return metric in ("euclidean", *_SQUARED) and not params and not is_sparse(features)
+        return metric in _NORMS and not params and not is_sparse(features)
 
     @classmethod
     def build(
@@ -56,7 +63,7 @@ class EuclideanIndex(NeighborIndex):
             centre, reach = robust_frame(features)
             unit = unit_for(reach)
         points = _embed(features, metric, centre, unit).to(device)
-        return cls(metric, centre, unit, InvertedFile.build(points, exact=exact))
+        return cls(metric, centre, unit, InvertedFile.build(points, _NORMS[metric], exact=exact))
 
     @property
     def points(self) -> Tensor:
@@ -77,6 +84,10 @@ class EuclideanIndex(NeighborIndex):
         return self.points.shape[1]
 
     @property
+    def is_euclidean(self) -> bool:
+        return _NORMS[self.metric] == "sqeuclidean"
+
+    @property
     def distance_unit(self) -> float:
         return self.unit * self.unit if self.metric in _SQUARED else self.unit
 
@@ -93,11 +104,15 @@ class EuclideanIndex(NeighborIndex):
             rows = rows.to(self.points.device)
             return self._in_metric(self.search.query(self.points[rows], k, rows))
         found = self.search.query(self.points, k, torch.arange(self.n_rows, device=self.points.device))
-        self.search.release()
+        self.release()
         return self._in_metric(found)
 
+    def release(self) -> None:
+        self.search.release()
+
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
-        """Squared distances between `points`, which rank as the metric's do: from those in `rows` to all."""
+        if not self.is_euclidean:
+            return distances_between(self.features[rows], self.features, self.metric, {})
         points, norms = self._wide_points
         block = torch.addmm(norms, points[rows], points.T, alpha=-2).add_(norms[rows, None])
         return block.float().clamp_(min=0).cpu().numpy()
@@ -110,10 +125,10 @@ class EuclideanIndex(NeighborIndex):
     def segment_neighbors(self, counts: Tensor, k: int) -> Neighbors:
         if len(counts) == 1:
             return self.own_neighbors(k)
-        return self._in_metric(segment_neighbors(self.points, starts_from(counts), k))
+        return self._in_metric(segment_neighbors(self.points, starts_from(counts), k, _NORMS[self.metric]))
 
     def _in_metric(self, found: Neighbors) -> Neighbors:
-        if self.metric not in _SQUARED:
+        if self.metric == "euclidean":
             found.distances.sqrt_()
         return found
 
