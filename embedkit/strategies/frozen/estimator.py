@@ -11,7 +11,6 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from embedkit.affinity import NeighborIndex, Perplexity, build_index, check_perplexity
-from embedkit.affinity.neighbors.indexes.euclidean import EuclideanIndex
 from embedkit.core.arguments import check_dof, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
@@ -160,7 +159,7 @@ class ReferenceEstimator(PlacingEstimator):
 
     def _judging(self, index: NeighborIndex) -> NeighborIndex | None:
         """The index, if its rows are neither dense nor Euclidean, so that only it knows what is near."""
-        return None if isinstance(index, EuclideanIndex) or self._fitted_space().axes is not None else index
+        return None if index.is_euclidean or self._fitted_space().axes is not None else index
 
     def _detector_from_format_1(self) -> Detector:
         reference, space = self._fitted()
