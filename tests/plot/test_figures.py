@@ -149,6 +149,7 @@ def test_every_dimension_and_odd_map_is_drawn(dimensions, tmp_path):
     )
     notes = [text.get_text() for text in plot.figure(*views).axes[0].texts]
     assert "Rows without coordinates, not drawn: 2." in notes[0]
+    assert plot.page(*views).html.count("<figure>") == 4
     plot.save(tmp_path / "map.pdf", *views)
     assert (tmp_path / "map.pdf").read_bytes().startswith(b"%PDF")
 
@@ -189,6 +190,12 @@ def test_curves():
         ("map.png", View(POINTS, "red"), "one value per row"),
         ("map.png", View(POINTS, list("abcd"), categorical=False), "needs numbers"),
         ("map.png", View(POINTS, reference=np.zeros((4, 3))), "3 dimensions"),
+        ("map.png", View(POINTS, list("abcd"), palette="no such map"), "palette must be"),
+        ("map.png", View(POINTS, [0.5] * 4, palette={0.5: "red"}, categorical=False), "colour scale takes"),
+        ("map.png", View(POINTS, novelty=list("abcd")), "novelty must be numbers"),
+        ("map.html", View(POINTS, features=np.zeros((3, 9))), "features has 3 entries"),
+        ("map.html", View(POINTS, neighbors=[[4]] * 4), "positions below 4"),
+        ("map.html", View([POINTS, POINTS], changes={"row": [8]}), "positions from 0 to 7"),
         ("map.html", View(POINTS, hover={"a": [1]}), "hover has 1 entries"),
         ("map.html", View(POINTS, images=np.zeros((4, 10))), "images must be"),
         ("map.html", View(POINTS, images=np.zeros((3, 9))), "images has 3 entries"),
@@ -215,5 +222,111 @@ def test_a_missing_library_is_named_with_its_install_command(monkeypatch):
 
 
 def test_importing_the_package_loads_no_heavy_library():
-    code = "import sys, embedkit.plot; print({'torch', 'matplotlib', 'plotly', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    code = (
+        "import sys; from embedkit import plot; view = plot.View([[0, 0]], features=[[1.0]]); plot.save;"
+        "print({'torch', 'matplotlib', 'plotly', 'pandas'} & set(sys.modules));"
+        "plot.page(view); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()", "False"]
+
+
+def blobs(labels, size=20):
+    kind = np.repeat(np.arange(len(labels)), size)
+    noise = np.random.default_rng(0).normal(0, 0.3, (len(kind), 2))
+    return np.c_[10 * kind, 10 * (kind % 2)] + noise, np.array(labels, object)[kind]
+
+
+@pytest.mark.parametrize(
+    ("palette", "wanted"),
+    [
+        ({"b": "red", "absent": "blue"}, {"b": "#ff0000"}),
+        (["#1f77b4", (0, 1, 0)], {"a": "#1f77b4", "b": "#00ff00"}),
+        ("Set1", {"a": "#e41a1c", "b": "#377eb8", "c": "#4daf4a"}),
+        ("gray", {"a": "#000000", "c": "#ffffff"}),
+    ],
+)
+def test_a_palette_gives_its_colours_and_other_classes_get_their_own(palette, wanted):
+    (ax,) = plot.scatter(POINTS, list("abca"), palette=palette).axes
+    legend = legend_of(ax)
+    assert wanted.items() <= legend.items()
+    assert len(set(legend.values())) == 3
+    assert colors_at(ax, POINTS) == [legend[label] for label in "abca"]
+
+
+def test_a_palette_sets_a_scale():
+    (ax,) = plot.scatter(POINTS, [0.5, 2.5, 0.5, 2.5], palette=["red", "blue"]).axes
+    assert colors_at(ax, POINTS) == ["#ff0000", "#0000ff"] * 2
+
+
+def test_one_colour_means_one_class_in_a_figure():
+    columns = {"kind": list("abab"), "site": list("xyxb"), "digit": [0, 1, 0, 1], "cluster": [0, 1, 1, 0]}
+    views = [View(POINTS, values, color_name=name) for name, values in columns.items()]
+    *axes, plain = plot.figure(*views, POINTS).axes
+    kind, site, digit, cluster = map(legend_of, axes)
+    assert kind["b"] == site.pop("b")
+    used = [*kind.values(), *site.values(), *digit.values(), *cluster.values(), colors_at(plain, POINTS)[0]]
+    assert len(set(used)) == len(used)
+
+
+def test_blank_labels_are_missing_and_many_dates_in_text_are_a_scale():
+    assert list(legend_of(plot.scatter(POINTS, ["a", "", "  ", None]).axes[0])) == ["a", "(missing)"]
+    days = [f"{day:%Y-%m-%d} 08:00+02:00" for day in pd.date_range("2024-01-01", periods=60)]
+    (ax,) = plot.scatter(np.eye(61, 2), [*days[::-1], ""]).axes
+    assert [text.get_text() for text in ax.child_axes[0].get_yticklabels()] == [days[0], days[-1]]
+    assert list(legend_of(ax)) == ["(missing)"]
+
+
+def test_clusters_are_named_where_they_lie_and_mixed_classes_are_not():
+    points, label = blobs(["left", "$middle$", "right"])
+    names = {text.get_text(): text.get_position() for text in plot.scatter(points, label).axes[0].texts}
+    assert set(names) == set(label)
+    for name, place in names.items():
+        assert np.linalg.norm(points[label == name].mean(axis=0) - place) < 1.5
+    assert not plot.scatter(points, np.arange(60) % 2).axes[0].texts
+    assert not plot.scatter(points, label, names=False).axes[0].texts
+    assert len(plot.scatter(points, np.arange(60) / 7, names=label).axes[0].texts) == 3
+
+
+def test_new_groups_and_the_references_clusters_are_named():
+    points, label = blobs(["a", "b", None])
+    reference = View(points[:40], label[:40])
+    (ax,) = plot.scatter(points[30:], label[30:], group=[-1] * 10 + [0] * 20, reference=reference).axes
+    assert {text.get_text() for text in ax.texts} == {"a", "b", "new group 0"}
+    assert list(legend_of(ax)) == ["b", "new group 0", "reference"]
+
+
+def test_a_crowd_of_novel_rows_keeps_its_colour_inside_one_outline():
+    crowd = np.random.default_rng(0).uniform(0, 1, (3000, 2))
+    (ax,) = plot.scatter(crowd, reference=10 * POINTS / 4, novelty=np.ones(3000)).axes
+    assert set(colors_at(ax, 0.2 + 0.6 * crowd[:200])) == {colors.PLAIN}
+    outwards = colors_at(ax, np.c_[np.linspace(1, 2.5, 100), np.full(100, 0.5)])
+    assert min(int(color[1:3], 16) + int(color[5:], 16) for color in outwards) < 200
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_arrows_point_the_way_of_time(direction):
+    x = np.linspace(0, 10, 30)
+    _, arrows, _ = plot.trails(np.c_[x, x / 2], times=direction * np.arange(30)).axes[0].collections
+    triangles = np.array([path.vertices[:3] for path in arrows.get_paths()])
+    pointing = triangles[:, 0] - triangles[:, 1:].mean(axis=1)
+    assert len(pointing) > 5
+    np.testing.assert_allclose(np.sign(pointing), direction)
+
+
+def test_states_are_named_on_the_map_and_follow_each_unit_along_time():
+    points, state = blobs([0, 1], size=6)
+    ids, times = ["m10"] * 6 + ["m2"] * 3 + ["m10"] * 3, [0, 1, 2, 3, 4, 5, 0, 1, 2, 10, 11, 12]
+    ax, strip = plot.trails(points, ids=ids, times=times, states=state).axes
+    assert {text.get_text() for text in ax.texts} == {"state 0", "state 1"}
+    first, second = legend_of(ax)["0"], legend_of(ax)["1"]
+    alone = plot.timeline(state, ids=ids, times=times).axes[0]
+    for axes in (strip, alone):
+        assert [text.get_text() for text in axes.get_yticklabels()] == ["m2", "m10"]
+        probes = [[1, 0], [6, 0], [1, 1], [9.5, 1], [10.5, 1]]
+        assert colors_at(axes, probes) == [second, "#ffffff", first, first, second]
+
+
+def test_times_keep_their_zone():
+    times = pd.date_range("2024-06-01 09:00", periods=2, freq="h", tz="America/St_Johns")
+    (bar,) = plot.trails([POINTS, POINTS + 1], times=times).axes[0].child_axes
+    assert bar.get_yticklabels()[0].get_text() == "2024-06-01 09:00:00 -02:30"

@@ -15,7 +15,7 @@ MOST_VECTOR_MARKS = 5_000  # more would make a PDF slow to open
 
 _MOST_MARKERS = 100_000  # more are painted as pixels, or sampled in 3-D
 _OUTLINE_CELLS = 300  # across half the map
-_RING_GAP, _RING_LINE = 1.3, 0.55  # in points
+_RING_GAP, _RING_LINE = 1.3, 0.75  # in points
 
 
 def colors_of(scene: Scene, rows: np.ndarray) -> np.ndarray:
