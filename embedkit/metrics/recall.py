@@ -135,6 +135,11 @@ def _recall(
         rows, k = scored_rows(len(Y), sample), check_k(k, len(Y_ref))
         true = Space(X_ref, device, metric, params).neighbors_of(X[rows], k)
         shown = Space(Y_ref, device).neighbors_of(Y[rows], k)
+    return shares_kept(true, shown)
+
+
+def shares_kept(true: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """For each row, the share of its `true` neighbours that are among the `shown` ones."""
     both = np.sort(np.hstack([true, shown]))
     shared = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)
     # Sparse precomputed distances may name fewer than k neighbours.

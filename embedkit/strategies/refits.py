@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from tqdm.auto import tqdm
 
 from embedkit import metrics
 from embedkit.affinity import Affinities
+from embedkit.core.arguments import check_integer, check_seed
 from embedkit.core.device import computing
 from embedkit.data.labels import on_host
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, VectorLike
+from embedkit.metrics.recall import shares_kept
+from embedkit.metrics.rows import Space
+from embedkit.novelty.gaps import filled
 from embedkit.strategies.standard import TSNE
 
 _NEIGHBORS = 10
@@ -80,25 +86,21 @@ class Refits:
         labels: Mapping[str, VectorLike] | None = None,
         **settings: Any,
     ) -> None:
-        self.n_seeds, self._model = n_seeds, TSNE(**settings)
+        if "perplexity" in settings or "init" in settings:
+            raise ValueError("Refits varies perplexity and init itself: pass perplexities and n_seeds.")
+        self._model = model = TSNE(**settings)
+        self.n_seeds = check_integer("n_seeds", n_seeds)
         self.labels = {name: on_host(values) for name, values in (labels or {}).items()}
-        model = self._model
         # Maps are scored against the rows that they were fitted to: after scaling and PCA.
         with computing(model.n_jobs):
-            _, features = InputSpace.fit(X, scale=model.scale, pca=model.pca, metric=model.metric)
-        perplexities = _checked(perplexities, features.shape[0], n_seeds)
-        self._k = min(_NEIGHBORS, (features.shape[0] - 1) // 2)
-        self._machine: dict[str, Any] = {"device": model.device, "n_jobs": model.n_jobs}
-        self.runs: list[Run] = []
-        for perplexity in tqdm(perplexities, unit=" perplexities", leave=False, disable=not model.verbose):
-            affinities = Affinities(features, perplexity, metric=model.metric, **self._machine)
-            for repeat in range(n_seeds):
-                # From principal components every seed gives much the same map, so repeats start at random.
-                start, seed = "random" if repeat else "pca", settings.get("random_state", 0) + repeat
-                model = TSNE(**settings).set_params(init=start, random_state=seed, verbose=0).fit(affinities)
-                setup = {"perplexity": perplexity, "seed": seed, "start": start, "KL": model.kl_divergence_}
-                kept, scores = self._score(features, model.embedding_)
-                self.runs.append(Run(perplexity, model.embedding_, kept, setup | scores))
+            rows = filled(X, model.missing, model.metric)
+            _, features = InputSpace.fit(rows, scale=model.scale, pca=model.pca, metric=model.metric)
+        n_rows = features.shape[0]
+        for name, values in self.labels.items():
+            if values.shape != (n_rows,):
+                raise ValueError(f"The labels {name!r} have shape {values.shape}, but X has {n_rows:,} rows.")
+        self._k = min(_NEIGHBORS, (n_rows - 1) // 2)
+        self.runs = self._fit_all(features, _checked(perplexities, n_rows, n_seeds))
         self.usual = min(self.runs, key=lambda run: abs(run.perplexity - 30))
         self.scores = {name: [run.scores[name] for run in self.runs] for name in self.usual.scores}
         self.kept_mean = np.mean([run.kept for run in self.runs], axis=0).astype(np.float32)
@@ -143,14 +145,48 @@ class Refits:
                 )
         return " ".join(sentences)
 
-    def _score(self, X: Matrix, Y: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
-        metric, local = self._model.metric, {"k": self._k, **self._machine}
-        sampled: dict[str, Any] = {"metric": metric, "sample": _SCORED_ROWS}
-        kept = metrics.neighbor_recall_per_point(X, Y, metric=metric, **local)
+    def _fit_all(self, features: Matrix, perplexities: list[float]) -> list[Run]:
+        """One neighbour search, for the largest perplexity, serves all the maps and their scores."""
+        model = self._model
+        runs: list[Run] = []
+        affinities = Affinities(
+            features,
+            max(perplexities),
+            n_neighbors="all" if model.method == "exact" else None,
+            metric=model.metric,
+            metric_params=model.metric_params,
+            keep_neighbors=True,
+            compact="auto",
+            device=model.device,
+            n_jobs=model.n_jobs,
+        )
+        nearest, first_seed = affinities.neighbors(self._k), check_seed(model.random_state)
+        settings = list(product(sorted(perplexities, reverse=True), range(self.n_seeds)))
+        for perplexity, repeat in tqdm(settings, unit=" maps", leave=False, disable=not model.verbose):
+            if repeat == 0 and runs:
+                affinities = affinities.with_perplexity(perplexity)
+            # From principal components every seed gives much the same map, so the repeats start at random.
+            start, seed = "random" if repeat else "pca", first_seed + repeat
+            tsne = clone(model).set_params(init=start, random_state=seed, verbose=0).fit(affinities)
+            kept, scores = self._score(features, nearest, tsne.embedding_)
+            setup = {"perplexity": perplexity, "seed": seed, "start": start, "KL": tsne.kl_divergence_}
+            runs.append(Run(perplexity, tsne.embedding_, kept, setup | scores))
+        return sorted(runs, key=lambda run: run.perplexity)
+
+    def _score(self, X: Matrix, nearest: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        model = self._model
+        local: dict[str, Any] = {"k": self._k, "device": model.device, "n_jobs": model.n_jobs}
+        sampled: dict[str, Any] = {
+            "metric": model.metric,
+            "metric_params": model.metric_params,
+            "sample": _SCORED_ROWS,
+        }
+        with computing(model.n_jobs):
+            kept = shares_kept(nearest, Space(Y, model.device).own_neighbors(np.arange(len(Y)), self._k))
         scores = {
             "neighbours kept": float(kept.mean()),
             "trustworthiness": metrics.trustworthiness(X, Y, **sampled, **local),
-            "distance correlation": metrics.distance_correlation(X, Y, **sampled, n_jobs=self._model.n_jobs),
+            "distance correlation": metrics.distance_correlation(X, Y, **sampled, n_jobs=model.n_jobs),
         }
         for name, labels in self.labels.items():
             if labels.dtype.kind != "f":

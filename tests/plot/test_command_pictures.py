@@ -87,7 +87,9 @@ def test_track_has_steps_local_times_and_a_frame_per_interval():
     table = rows(90, 0)[FEATURES].assign(motor=np.arange(90) % 3, when=times)
     table[:60].to_csv("first.csv", index=False)
     table[60:].to_csv("later.csv", index=False)
-    page = Written("track first.csv --id motor --time when --interval 30min -o out.csv --model fleet.npz")
+    page = Written(
+        "track first.csv --id motor --time when --interval 30min --perplexity 2 -o out.csv --model fleet.npz"
+    )
     frames = page.shared[page.panel["time"]["frames"]]["labels"]
     assert frames == [f"2024-06-01 {clock}:00 +05:30" for clock in ("08:00", "08:30", "09:00", "09:30")]
     np.testing.assert_allclose(page.cells("map_step"), pd.read_csv("out.csv").map_step, atol=1e-4)

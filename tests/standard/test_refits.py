@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from embedkit import TSNE, Refits, plot
-from embedkit.affinity.neighbors.indexes.euclidean import EuclideanIndex
+from embedkit.affinity.neighbors.indexes.dense import DenseIndex
 
 KIND = np.arange(150) % 3
 X = np.random.default_rng(0).normal(size=(150, 6)) + 8 * np.eye(6)[KIND]
@@ -38,13 +38,13 @@ def test_the_report_names_the_best_perplexity_and_explains_each_score(refits, tm
 
 
 def test_the_rows_are_searched_once_for_all_maps(monkeypatch):
-    searches, search = [], EuclideanIndex.own_neighbors
+    searches, search = [], DenseIndex.own_neighbors
 
     def counted(index, k, *rows):
         searches.append(index.features.shape[1])
         return search(index, k, *rows)
 
-    monkeypatch.setattr(EuclideanIndex, "own_neighbors", counted)
+    monkeypatch.setattr(DenseIndex, "own_neighbors", counted)
     Refits(X, [2, 10], n_seeds=2)
     assert searches.count(X.shape[1]) == 1
 

@@ -47,6 +47,7 @@ def check(
     outputs.check_features(source.table.features)
 
     settings = mapping.arguments() | machine.arguments()
+    settings["missing"] = "fill" if reading.missing == "fill" else "error"
     refits = Refits(source.table.features, values, n_seeds=seeds, labels=source.labels(label), **settings)
     say(f"{refits.comparison()} {refits.verdict()}".strip())
     if output is not None:

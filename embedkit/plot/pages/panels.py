@@ -24,6 +24,7 @@ from embedkit.plot.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, is_place
 
 _MOST_FEATURE_VALUES = 50_000_000
 _NEIGHBORS = 5
+_MOST_SEARCHED_ROWS = 200_000  # beyond, a search in the data would take far longer than the page
 _ID_NAME = re.compile(r"(?i)(^|[\W_])(id|name|barcode)$")
 
 
@@ -237,7 +238,7 @@ def _neighbors(scene: Scene) -> Json | None:
         is_its_map = scene.reference is not None and view.embedding.n_reference == n_candidates
         found = view.embedding.neighbors if is_its_map else None
     elif found is None and scene.reference is None and hasattr(view.embedding, "nearest_rows"):
-        found = view.embedding.nearest_rows(_NEIGHBORS)
+        found = view.embedding.nearest_rows(_NEIGHBORS) if n_candidates <= _MOST_SEARCHED_ROWS else None
     if found is None:
         return None
     found = on_host(found)

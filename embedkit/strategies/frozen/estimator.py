@@ -8,10 +8,11 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from embedkit.affinity import NeighborIndex, Perplexity, build_index, check_perplexity
-from embedkit.core.arguments import check_dof, check_number, check_seed
+from embedkit.core.arguments import check_dof, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
 from embedkit.data.labels import group_codes, on_host
@@ -111,6 +112,26 @@ class ReferenceEstimator(PlacingEstimator):
         if hasattr(self, "annotations_"):
             bigger.annotations_ = extended_annotations(self.annotations_, batch.placement.like(None))
         return bigger
+
+    def nearest_rows(self, k: int = 5) -> np.ndarray | None:
+        """Each fitted row's nearest other rows in the data, which a page shows for a pinned point.
+
+        Parameters
+        ----------
+        k : int, default=5
+            How many, or all other rows if there are fewer.
+
+        Returns
+        -------
+        ndarray of shape (n, k), or None
+            Positions, nearest first. None for a map of distances or of a graph, which keeps no rows.
+        """
+        check_is_fitted(self)
+        if self.reference_ is None or self.reference_.index.precomputed:
+            return None
+        index = self.reference_.index
+        with computing(self.n_jobs):
+            return index.own_neighbors(min(check_integer("k", k), index.n_rows - 1)).indices.cpu().numpy()
 
     def _place_together(self, values: Matrix, correct: bool | VectorLike) -> PlacedBatch:
         reference, space = self._fitted()
