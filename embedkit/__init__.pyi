@@ -1,6 +1,7 @@
 from . import metrics as metrics
 from . import plot as plot
 from .affinity import Affinities as Affinities
+from .monitor import Monitor as Monitor
 from .novelty.explain import explain as explain
 from .optimize import Phase as Phase
 from .strategies.dynamic import DynamicTSNE as DynamicTSNE

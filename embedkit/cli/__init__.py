@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from embedkit import __version__
-from embedkit.cli.commands import check, demo, fit, info, place, plot, stream, track, train
+from embedkit.cli.commands import check, demo, fit, info, place, plot, serve, stream, track, train
 from embedkit.cli.console import say
 from embedkit.cli.options import with_option_groups
 
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (demo, fit, place, train, stream, track, check, plot, info):
+for _module in (demo, fit, place, train, stream, serve, track, check, plot, info):
     _name = _module.__name__.rpartition(".")[2]
     app.command(_name)(with_option_groups(getattr(_module, _name)))
 

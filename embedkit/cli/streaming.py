@@ -1,37 +1,30 @@
-"""The loop of `stream`: good rows go to the model, and every row gets its line."""
+"""What `stream` and `serve` share: their options for units and times, and standard input."""
 
-import numpy as np
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
 
-from embedkit.cli.console import say
-from embedkit.cli.placing import Placer
-from embedkit.io.stream.rows import Rows
+import typer
 
-
-class Streamer:
-    def __init__(self, placer: Placer) -> None:
-        self.placer = placer
-        self.n_bad = 0
-        self._first_error = ""
-
-    def answer(self, rows: Rows) -> bytes:
-        good = np.ones(len(rows.lines), bool)
-        good[list(rows.errors)] = False
-        results = self.placer.results(self.placer.model.place(rows.features[good]))
-        if rows.errors:
-            row = min(rows.errors)
-            self._first_error = self._first_error or f"line {rows.lines[row]}: {rows.errors[row]}"
-            self.n_bad += len(rows.errors)
-            results = {name: _spread(values, good) for name, values in results.items()}
-        return rows.encode(results)
-
-    def finish(self) -> None:
-        if self.n_bad and not self.placer.n_rows:
-            raise ValueError(f"no line could be placed; {self._first_error}")
-        flagged = f" Flagged {self.n_bad:,} bad, the first at {self._first_error}" if self.n_bad else ""
-        say(self.placer.summary() + flagged)
+from embedkit.cli.options import Time, TimeFormat, Unit
 
 
-def _spread(values: np.ndarray, good: np.ndarray) -> np.ndarray:
-    spread = np.full(len(good), np.nan, values.dtype)
-    spread[good] = values
-    return spread
+@dataclass(frozen=True)
+class Monitoring:
+    unit: Unit = None
+    time: Time = None
+    time_format: TimeFormat = None
+    max_units: Annotated[
+        int | None, typer.Option(min=1, help="Rows of any further unit are flagged. Default: 10,000.")
+    ] = None
+
+
+def input_lines(encoding: str | None) -> Iterator[list[str]]:
+    """The lines of standard input, as soon as they are complete."""
+    from embedkit.io.stream.arrivals import arrivals
+    from embedkit.io.tables.text import line_batches
+
+    # A thread that is still waiting in the buffered reader would abort the interpreter's exit.
+    source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    return line_batches(arrivals(source.read), encoding)

@@ -17,6 +17,7 @@ from embedkit.data.types import Matrix, Metric, is_sparse
 from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale, ViewLimit
 from embedkit.novelty.profile import Profile
 from embedkit.novelty.reference_rows import Comparison, ReferenceRows
+from embedkit.novelty.temporal import Series, TemporalBaseline
 from embedkit.novelty.views.isolation import held_out_isolation
 from embedkit.novelty.whitening import Whitening
 
@@ -45,6 +46,7 @@ class Detector:
     scale: NoveltyScale
     comparison: Comparison
     space: InputSpace | None = None  # applied first, for a format 1 model, which lacks its raw rows
+    temporal: TemporalBaseline | None = None  # for `Monitor`, of the rows as `followed` gives them
 
     def check_stored(self) -> None:
         if not self.profiles or not all(profile.limits for profile in self.profiles):
@@ -53,7 +55,8 @@ class Detector:
     @classmethod
     def fit(cls, reference: ReferenceRows) -> Self:
         profile, scores = reference.learn()
-        return cls([profile], NoveltyScale.fit(scores), reference.comparison)
+        temporal = reference.series and TemporalBaseline.fit(reference.series, profile.angular)
+        return cls([profile], NoveltyScale.fit(scores), reference.comparison, temporal=temporal)
 
     @classmethod
     def of_index(cls, index: NeighborIndex, groups: np.ndarray | None = None) -> Self:
@@ -141,12 +144,13 @@ class Detector:
                 f"calibrate needs at least {FEWEST_ORDINARY_ROWS} ordinary rows, and some hundreds to hold "
                 f"the false alarms near 1%; got {len(known)}."
             )
+        temporal = self._temporal_for(values)
         rows = known[sample_rows(len(known), 4 * CALIBRATION_ROWS)]
         values, isolation = values[rows], None if isolation is None else isolation[rows]
         profiles = self.profiles
         if len(profiles) == 1:
             profiles = [profiles[0].recalibrated(self._inputs(values), isolation)]
-        detector = replace(self, profiles=profiles)
+        detector = replace(self, profiles=profiles, temporal=temporal)
         return replace(detector, scale=NoveltyScale.fit(detector._scores(values, isolation)))
 
     def including(self, values: Matrix) -> Self:
@@ -163,6 +167,32 @@ class Detector:
         factor = NoveltyScale.fit(scores).limit / self.scale.limit
         limits = {name: limit.times(factor) for name, limit in profile.limits.items()}
         return replace(self, profiles=[*self.profiles, replace(profile, limits=limits)])
+
+    def followed(self, values: np.ndarray) -> np.ndarray:
+        """Rows as `temporal` takes them, gaps and all. Those of a population taken in later are all gaps."""
+        first = self.profiles[0]
+        rows = np.array(values if self.space is None else self.space.apply(values), np.float64)
+        if first.angular:
+            rows = np.where(np.isnan(rows), np.nan, first.rows(rows))
+        if len(self.profiles) > 1:
+            scores = [_highest(self._views(profile, values, None), values) for profile in self.profiles]
+            rows[np.argmin(scores, axis=0) > 0] = np.nan
+        return rows
+
+    def by_input_column(self, blame: np.ndarray) -> np.ndarray:
+        """A format 1 model may know its rows only by their principal components."""
+        return (
+            blame if self.space is None or self.space.axes is None else blame @ np.square(self.space.axes).T
+        )
+
+    def _temporal_for(self, values: Matrix) -> TemporalBaseline | None:
+        series = Series.take(values, None) if self.profiles[0].frame and self.comparison.linear else None
+        if series is not None:
+            rows = self.followed(series.values)
+            series = Series.take(rows[~np.isnan(rows).all(axis=1)], None)
+        if series is None:
+            return self.temporal
+        return self.temporal.calibrated(series) if self.temporal else TemporalBaseline.fit(series)
 
     def _inputs(self, values: Matrix) -> Matrix:
         if self.space is None or self.space.shift is None:
@@ -201,9 +231,7 @@ class Detector:
             for position, name in enumerate(views):
                 if len(rows := np.flatnonzero((best == number) & (leading == position))):
                     blame[rows] = profile.blame(inputs[rows], name)
-        if self.space is not None and self.space.axes is not None:
-            return blame @ np.square(self.space.axes).T
-        return blame
+        return self.by_input_column(blame)
 
 
 def _highest(views: dict[str, np.ndarray], values: Matrix) -> np.ndarray:

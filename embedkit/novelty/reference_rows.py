@@ -19,6 +19,7 @@ from embedkit.novelty.calibration import CALIBRATION_ROWS
 from embedkit.novelty.folds import Folds, held_out_folds, independent_values
 from embedkit.novelty.frames import MOST_AXES, FrameChoice, without_wild_rows
 from embedkit.novelty.profile import Design, Profile
+from embedkit.novelty.temporal import Series
 from embedkit.novelty.views.constants import ConstantColumns
 from embedkit.novelty.views.isolation import held_out_isolation
 from embedkit.novelty.whitening import Whitening, completed
@@ -65,6 +66,7 @@ class ReferenceRows:
     groups: np.ndarray | None = None  # for the whole reference, as are the next two
     units: np.ndarray | None = None
     index: NeighborIndex | None = None  # if its neighbours take the place of the patches
+    series: Series | None = None  # stretches of consecutive rows, for the limits over time
 
     @classmethod
     def take(
@@ -79,9 +81,9 @@ class ReferenceRows:
         positions = sampled(values)
         if comparison.angular and is_sparse(values):
             comparison = replace(comparison, angular="cosine")  # centring would fill the rows
-        return cls(
-            values[positions], positions, comparison, ConstantColumns.find(values), groups, units, index
-        )
+        series = Series.take(values, groups if units is None else units) if comparison.linear else None
+        constants = ConstantColumns.find(values)
+        return cls(values[positions], positions, comparison, constants, groups, units, index, series)
 
     def learn(self) -> tuple[Profile, np.ndarray]:
         """The calibrated profile, and the scores of held-out rows."""

@@ -50,6 +50,8 @@ def load(path: modelfile.FilePath, *, device: str | torch.device = "cpu", **argu
     """
     target = resolve_device(device, n_rows=0)
     manifest, arrays = modelfile.read(path)
+    if manifest.get("estimator") == "Monitor":
+        raise modelfile.ModelFileError(f"{path} holds a monitor's state, not a model: use Monitor.load.")
     with modelfile.blaming(path):
         if manifest["estimator"] not in _ESTIMATORS:
             raise ValueError(f"unknown estimator {manifest['estimator']!r}")

@@ -16,12 +16,23 @@ def demo(
     samples: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Only write the example files that the guides use.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Watch a simulated fleet in which faults develop.")
+    ] = False,
 ) -> None:
     """Show the four kinds of map on one page, from data that is already installed."""
     from embedkit import plot
     from embedkit.io.samples import FILES, write_samples
     from embedkit.io.targets import check_targets
 
+    if live:
+        from embedkit.serve.demo import live_demo
+
+        say("Mapping four hours of twelve healthy pumps.")
+        with live_demo(say) as server:
+            say(f"Open {server.url} and watch P07, whose bearing soon begins to wear. Stop with Ctrl-C.")
+            server.wait()
+        return
     if samples is not None:
         if existing := [name for name in FILES if (samples / name).exists()]:
             raise ValueError(f"{samples / existing[0]} exists already: choose another folder")

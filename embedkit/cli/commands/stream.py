@@ -1,31 +1,50 @@
 import gc
 import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from embedkit.cli.console import say
 from embedkit.cli.options import Machine, Reading, SavedModel
+from embedkit.cli.streaming import Monitoring, input_lines
 
 
-def stream(model: SavedModel, reading: Reading, machine: Machine) -> None:
-    """Place CSV or JSON Lines from standard input as they arrive. A bad line is flagged, not fatal."""
-    from embedkit.cli.placing import Placer
-    from embedkit.cli.streaming import Streamer
-    from embedkit.io.stream.arrivals import ahead, arrivals
+def stream(
+    model: SavedModel,
+    monitoring: Monitoring,
+    reading: Reading,
+    machine: Machine,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Resume the alarms from this file, and save them there."),
+    ] = None,
+) -> None:
+    """Place CSV or JSON Lines from standard input as they arrive, and raise alarms. Bad lines are flagged."""
+    from embedkit.io.stream.answers import Answerer, Keys
+    from embedkit.io.stream.arrivals import ahead
     from embedkit.io.stream.read import read_stream
     from embedkit.io.tables.table import abridged
-    from embedkit.io.tables.text import line_batches
+    from embedkit.io.targets import check_targets
+    from embedkit.monitor.checkpoint import resumed
 
     options = reading.read_options()
-    streamer = Streamer(Placer(model, machine))
-    gc.freeze()  # or each batch's many small objects set off a sweep through all of torch's
-    if sys.stdin.isatty():
-        say("Reading rows from the keyboard. End with Ctrl-D.")
-    # A thread that is still waiting in the buffered reader would abort the interpreter's exit.
-    source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
-    lines = line_batches(arrivals(source.read), options.encoding)
-    batches = read_stream(lines, options, reading.choice(model=streamer.placer.model))
-    for index, rows in enumerate(batches if machine.n_jobs == 1 else ahead(batches)):
-        if index == 0 and rows.codec.features:
-            say(f"Features: {abridged(rows.codec.features)}")
-        sys.stdout.buffer.write(streamer.answer(rows))
-        sys.stdout.buffer.flush()
-    streamer.finish()
+    check_targets([state], [model])
+    fitted = machine.load(model)
+    keys = Keys(monitoring.unit, monitoring.time, monitoring.time_format).or_those_of(fitted)
+    with resumed(fitted, state, monitoring.max_units) as checkpoint:
+        answerer = Answerer(checkpoint, keys, say)
+        gc.freeze()  # or each batch's many small objects set off a sweep through all of torch's
+        if sys.stdin.isatty():
+            say("Reading rows from the keyboard. End with Ctrl-D.")
+        choice = keys.added_to(reading.choice(model=fitted))
+        batches = read_stream(input_lines(options.encoding), options, choice)
+        for index, rows in enumerate(batches if machine.n_jobs == 1 else ahead(batches)):
+            if index == 0 and rows.codec.features:
+                say(f"Features: {abridged(rows.codec.features)}")
+            sys.stdout.buffer.write(rows.encode(answerer.answer(rows).columns))
+            sys.stdout.buffer.flush()
+            checkpoint.save_if_due()
+    if answerer.n_bad and answerer.n_bad == answerer.n_rows:
+        raise ValueError(f"no line could be placed; {answerer.first_error}")
+    say(answerer.summary())
