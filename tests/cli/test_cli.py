@@ -184,7 +184,7 @@ def test_stream_agrees_with_place_and_flags_bad_lines(cli, models, model):
     assert streamed.novelty[3] > 0.99
     good = streamed.drop([2, 3]).reset_index(drop=True)
     assert streamed.cause[3] == "a" and streamed.alarm[3]
-    placed = placed.drop(columns="cause", errors="ignore")  # that of an alarm is named for as long as it is held
+    placed = placed.drop(columns="cause", errors="ignore")  # an alarm names its own while it is held
     pd.testing.assert_frame_equal(good[list(placed)], placed, check_dtype=False, atol=1e-3)
     printed = cli(f"stream {models}/{model}.npz", stdin=NEW.to_json(orient="records", lines=True).encode())
     records = pd.DataFrame(map(json.loads, printed.out.splitlines()))
