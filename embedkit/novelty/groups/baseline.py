@@ -70,6 +70,9 @@ class Baseline:
     def limit(self) -> float:
         return max(float(np.quantile(self.scale.scores, 0.99)), 1.0)
 
+    def score_at(self, novelty: float) -> float:
+        return float(np.quantile(self.scale.scores, novelty)) / self.limit
+
     def novelty(self, scores: np.ndarray) -> np.ndarray:
         """From scores that are 1 at the limit."""
         return self.scale(scores * self.limit)

@@ -14,7 +14,10 @@ from embedkit.novelty.groups.pooling import POOL_SIZE, Displacements, Evidence, 
 SMALLEST_GROUP = 10
 
 _CORE = 1.15  # a group has `SMALLEST_GROUP` rows that score this high
-_FRINGE = 0.9  # and takes in the rows around them that score this high
+_FRINGE = 0.97  # and takes in the rows around them that have this novelty
+_COHESION = (1.3, 3.0), (0.75, 0.3)  # by its mean score, the share of its neighbours that must lie in it
+_MEMBER = 0.5  # that share for a single row
+_GAP_RANK = 4
 _NOVEL_ALONE = 1.2  # the score from which a row's own novelty outweighs an ordinary pool
 _FAR_ALONE = 1.5  # the score from which a row's own novelty counts towards a group
 _CHANCE_FLAGS = 0.1  # the share of a pool that may be novel alone without meaning anything
@@ -71,7 +74,7 @@ def find_groups(
     score, novelty = np.where(by_itself, (own, own_novelty), (pooled, baseline.novelty(pooled)))
 
     strength = np.maximum(pooled * pools.is_full, np.where(own > _FAR_ALONE, own, 0))
-    group = _connect(strength, pools, displacements)
+    group = _connect(strength, pools, displacements, baseline.score_at(_FRINGE))
     raised = (group >= 0) & (score < _JUST_NOVEL)
     score[raised], novelty[raised] = _JUST_NOVEL, max(baseline.novelty(np.array(_JUST_NOVEL)), 0.9901)
     return Findings(score.astype(np.float32), novelty.astype(np.float32), group)
@@ -126,25 +129,34 @@ def _relative_displacement(displacements: Displacements, limits: np.ndarray) -> 
     return np.asarray(sizes / (_LONE_OUTLIER * np.maximum(limits, 1)))
 
 
-def _connect(strength: np.ndarray, pools: Pools, displacements: Displacements) -> np.ndarray:
-    """Number the connected sets of unusual rows that have a core."""
-    m, k = pools.members.shape
+def _connect(strength: np.ndarray, pools: Pools, displacements: Displacements, fringe: float) -> np.ndarray:
+    """Number the connected sets of unusual rows that have a core, and that stand apart."""
     # A small group's pools reach into other groups, across a gap that is wide for both.
-    gaps = np.maximum(pools.distances[:, min(k - 1, 3)], displacements.spreads)
+    gaps = np.maximum(pools.distances[:, :_GAP_RANK].max(axis=1), displacements.spreads)
     is_near = pools.distances <= _LINK * np.minimum(gaps[:, None], gaps[pools.members])
-    unusual = strength > _FRINGE
-    is_link = unusual[:, None] & unusual[pools.members] & is_near
+    unusual = strength > fringe
+    labels = _components(unusual[:, None] & unusual[pools.members] & is_near, pools, displacements)
+
+    # The thin edge of a known cluster is unusual too, but its rows have as many neighbours inward.
+    inside = ((labels[pools.members] == labels[:, None]) & is_near).sum(axis=1) / is_near.sum(axis=1).clip(1)
+    counts = np.bincount(labels)
+    mean_strength = np.bincount(labels, strength.clip(max=_COHESION[0][1])) / counts
+    is_cohesive = np.bincount(labels, inside) / counts >= np.interp(mean_strength, *_COHESION)
+    is_member = (inside >= _MEMBER) | (strength > _FAR_ALONE)
+    sizes, cores = np.bincount(labels, is_member), np.bincount(labels, is_member & (strength > _CORE))
+    groups = np.flatnonzero(is_cohesive & (cores >= SMALLEST_GROUP))
+    numbers, evidence = np.full(len(sizes), -1), np.bincount(labels, strength)
+    numbers[groups[np.lexsort((-evidence[groups], -sizes[groups]))]] = np.arange(len(groups))
+    return np.where(is_member, numbers[labels], -1)
+
+
+def _components(is_link: np.ndarray, pools: Pools, displacements: Displacements) -> np.ndarray:
+    """Connect rows to those members of their pools that are linked and are displaced the same way."""
     headings = pools.mean(displacements.vectors)
     headings /= np.maximum(lengths(headings), 1e-30)[:, None]
     for slot, members in enumerate(pools.members.T):
         rows = np.flatnonzero(is_link[:, slot])
         is_link[rows, slot] = np.einsum("ij,ij->i", headings[rows], headings[members[rows]]) > _SAME_WAY
-    rows, slots = np.nonzero(is_link)
-    links = scipy.sparse.coo_array((np.ones(len(rows), bool), (rows, pools.members[rows, slots])), (m, m))
-    labels = connected_components(links, directed=False)[1]
-    sizes, cores = np.bincount(labels), np.bincount(labels, strength > _CORE)
-    groups = np.flatnonzero(cores >= SMALLEST_GROUP)
-    numbers = np.full(len(sizes), -1)
-    peaks = np.bincount(labels, strength)
-    numbers[groups[np.lexsort((-peaks[groups], -sizes[groups]))]] = np.arange(len(groups))
-    return np.asarray(numbers[labels], np.int64)
+    ends, m = (np.nonzero(is_link)[0], pools.members[is_link]), len(is_link)
+    links = scipy.sparse.coo_array((np.ones(len(ends[0]), bool), ends), (m, m))
+    return np.asarray(connected_components(links, directed=False)[1])
