@@ -56,6 +56,8 @@ class Rows:
         """A carried column as text, or several such as `Date,Time` joined. A key that JSON lacks is empty."""
         if not isinstance(self.carried, list):
             return joined_columns(self.carried, request)
+        if all(request in record for record in self.carried):  # the usual case needs no search
+            return pa.chunked_array([[cell_text(record[request]) for record in self.carried]], pa.string())
         records, parts = list(map(flattened, self.carried)), request.split(",")
         keys = [key or "" for key in match_names(parts, list(set().union(*records)))]
         cells = [" ".join([cell_text(record.get(key)) for key in keys]) for record in records]
