@@ -26,7 +26,7 @@ from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.threads import slices
 from embedkit.data.matrices import sample_rows
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import MatrixLike, Metric, MetricParams
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, VectorLike
 from embedkit.data.validation import as_matrix, device_of
 
 _BYTES_PER_NEIGHBOR = 28  # its index and probability, and up to two edges of the joint graph
@@ -97,6 +97,7 @@ class Affinities:
     space: InputSpace | None = None
     index: NeighborIndex | None = None
     _kept: Neighbors | None = None
+    _features: Matrix | None = None
 
     def __init__(
         self,
@@ -208,6 +209,35 @@ class Affinities:
         with computing(self.n_jobs):
             other._join(self._index())
         return other
+
+    def without(self, rows: VectorLike) -> "Affinities":
+        """The joint P among the other rows, with no new search.
+
+        Parameters
+        ----------
+        rows : array of int
+            Row numbers to leave out. The others keep their order.
+
+        Returns
+        -------
+        Affinities
+            With a joint P only: a map of it cannot place new rows.
+        """
+        kept = torch.ones(self.n_rows, dtype=torch.bool, device=self.order.device)
+        kept[torch.as_tensor(rows, dtype=torch.int64, device=kept.device)] = False
+        other = Affinities.__new__(Affinities)
+        with computing():
+            other.graph = self.graph.subgraph(kept[self.order])
+            other.graph.weights *= other.n_rows / _total(other.graph.weights, torch.abs)
+            other.order = (kept.cumsum(0) - 1)[self.order[kept[self.order]]]
+        other.reciprocity, other.cost_offset = self.reciprocity, self.cost_offset
+        other._features = None if (features := self.features) is None else features[kept.cpu().numpy()]
+        return other
+
+    @property
+    def features(self) -> Matrix | None:
+        """Coordinates of the rows for a starting layout; None if there are only distances or a graph."""
+        return self._features if self.index is None else self.index.features
 
     def neighbors(self, k: int) -> np.ndarray:
         """Each row's nearest other rows.

@@ -80,6 +80,16 @@ class Graph:
             blocks.append((slice(first, last), part))
         return blocks
 
+    def subgraph(self, kept: Tensor) -> "Graph":
+        """The rows that the mask `kept` marks, numbered anew, and the edges among them."""
+        positions, parts = kept.cumsum(0, dtype=torch.int32) - 1, []
+        for rows, block in self.blocks:
+            inside = kept[rows][block.edge_rows()] & kept.index_select(0, block.columns)
+            counts = starts_from(inside)[block.starts].diff()[kept[rows]]
+            edges = inside.nonzero()[:, 0]
+            parts.append(Graph(starts_from(counts), positions[block.columns[edges]], block.weights[edges]))
+        return Graph.stacked(parts)
+
     def row_sums(self, per_edge: Tensor) -> Tensor:
         """Sum over each row's edges, in a fixed order on every device."""
         return torch.segment_reduce(per_edge, "sum", offsets=self.starts, unsafe=True, initial=0)

@@ -305,7 +305,7 @@ class TSNE(ReferenceEstimator):
 
     def _start(self, affinities: Affinities, rank: Tensor, size: float, seed: int) -> Tensor:
         """The starting layout, in the input's row order."""
-        n, index = affinities.n_rows, affinities.index
+        n = affinities.n_rows
         if not isinstance(self.init, str):
             given = dense(as_matrix(self.init, name="init"))
             if given.shape != (n, self.n_components):
@@ -313,7 +313,7 @@ class TSNE(ReferenceEstimator):
             return torch.tensor(given - given.mean(axis=0), dtype=torch.float32, device=rank.device)
         if self.init == "spectral":
             layout = spectral_layout(affinities.graph, self.n_components, seed)[rank.cpu()]
-        elif self.init == "pca" and index and (features := index.features) is not None:
+        elif self.init == "pca" and (features := affinities.features) is not None:
             layout = pca_layout(features, self.n_components, seed)
         else:
             layout = random_layout(n, self.n_components, seed)
