@@ -142,7 +142,9 @@ def _require_finite(X: Matrix, name: str, names: Sequence[str] | None, gaps: boo
         row, column = divmod(first, X.shape[1])
     kind = "NaN" if np.isnan(X[row, column]) else "infinity"
     label = f"{column} ({names[column]!r})" if names else column
-    option = ", or let the estimator fill gaps with missing='fill'" if kind == "NaN" and name == "X" else ""
+    option = (
+        ", or let the estimator fill gaps with missing='fill'" if kind == "NaN" and name[-1] == "X" else ""
+    )
     raise ValueError(
         f"{name} contains {kind}, first at row {row}, column {label}, counting from 0. "
         f"Fill in or drop such rows{option}."

@@ -205,14 +205,15 @@ def test_track_orders_by_time_keeps_ids_and_resumes(cli):
     table = read(io.StringIO(cli("track first.csv --id id --time t --model m.npz").out))
     assert table.id.tolist() == first.id.tolist()
     assert table.input_step.isna().tolist() == (first.t == 2).tolist()
-    model = embedkit.DynamicTSNE()
+    model = embedkit.DynamicTSNE(perplexity=None)
     np.testing.assert_allclose(
         table[XY], model.fit_transform(first[FEATURES], ids=first.id, times=first.t), atol=1e-4
     )
     later = read(io.StringIO(cli("track later.csv --resume m.npz --model m.npz").out))
     np.testing.assert_allclose(later[XY], model.update(frames[2][FEATURES], ids=ids, time=11), atol=1e-4)
     assert "Without --time" in cli("track first.csv --id id --keep t").err
-    assert "11" in cli("track later.csv --resume m.npz", status=1).err
+    frames[1].assign(t=11).to_csv("other.csv", index=False)
+    assert "11" in cli("track other.csv --resume m.npz", status=1).err
     assert "keeps its settings" in cli("track later.csv --resume m.npz --scale", status=1).err
     assert "track --resume" in cli("place m.npz new.csv", status=1).err
 

@@ -40,3 +40,23 @@ def nearest_labels(points, labels):
     distances = np.linalg.norm(points[:, None] - points, axis=2)
     np.fill_diagonal(distances, np.inf)
     return labels[distances.argmin(axis=1)]
+
+
+def machines(n_units=6, n_readings=300, n_states=3, distance=4.0, dwell=60, seed=0):
+    """(readings, units, 6) of machines that switch among states in unit noise, and the true states."""
+    rng = np.random.default_rng(seed)
+    switches = rng.random((n_readings, n_units)) < 1 / dwell
+    hops = switches * rng.integers(1, max(n_states, 2), switches.shape)
+    states = (np.arange(n_units) + hops.cumsum(axis=0)) % n_states
+    return distance / 2**0.5 * np.eye(6)[states] + rng.normal(size=(*states.shape, 6)), states
+
+
+def wearing(n_units=40, n_readings=50, seed=0):
+    """(readings, units, 6) of units that all wear the same way, faster towards the end."""
+    rng = np.random.default_rng(seed)
+    wear = np.linspace(0, 1, n_readings)[:, None, None] ** 2
+    return (
+        6 * wear * np.ones(6)
+        + 0.5 * rng.normal(size=(n_units, 6))
+        + rng.normal(size=(n_readings, n_units, 6))
+    )

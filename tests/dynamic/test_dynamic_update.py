@@ -14,6 +14,7 @@ from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 
 from embedkit import DynamicTSNE, load
+from embedkit.data.time import fingerprints
 
 FRAMES, LABELS = fleet(n_frames=6)
 IDS = np.array([f"{unit:03}" for unit in range(60)])
@@ -84,11 +85,12 @@ def test_several_frames_at_once_equal_one_at_a_time(model):
     np.testing.assert_array_equal(stacked, singly)
 
 
-def test_the_state_does_not_grow_with_the_history(model):
-    model.update(FRAMES[3], ids=IDS)
+def test_the_state_does_not_grow_with_the_history(model, monkeypatch):
+    monkeypatch.setattr(fingerprints, "CAPACITY", 200)
+    model.update(FRAMES[3], ids=IDS, time=3)
     size = len(pickle.dumps(model))
     for _ in range(10):
-        model.update(FRAMES[4], ids=IDS)
+        model.update(FRAMES[4], ids=IDS, time=model.n_frames_)
     assert len(pickle.dumps(model)) < 1.01 * size
 
 

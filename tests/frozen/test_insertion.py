@@ -12,6 +12,7 @@ from embedkit.core.kernels import tensors_only
 from embedkit.forces.centroid_tree import CentroidTree, spatial_order
 from embedkit.optimize.insertion import insert
 from embedkit.optimize.objectives.conditional import ConditionalDivergence, NewRows
+from embedkit.strategies.dynamic.online.paths import Links, place_paths
 
 
 def dense_p(row, X, perplexity=30):
@@ -113,11 +114,17 @@ def test_tree_keeps_all_mass_and_the_kernel_sum(n, c):
     )
 
 
+def on_springs(reference, rows, anchors, weights):
+    order = np.arange(len(rows))
+    links = Links(len(rows) + order, np.float32(weights), np.zeros_like(anchors))
+    return place_paths(reference, rows, order, links, anchors, None)
+
+
 def test_anchors_add_their_penalty_to_the_cost(digits):
     new, weight = digits.new[:10], 0.05
     anchors = digits.tsne.transform(new) + np.float32([3, -2])
-    placed = digits.tsne.reference_.place(new, torch.tensor(anchors), torch.full((10,), weight))
-    for row, y, anchor in zip(new, placed.embedding.numpy(), anchors, strict=True):
+    placed = on_springs(digits.tsne.reference_, new, anchors, [weight] * 10)
+    for row, y, anchor in zip(new, placed, anchors, strict=True):
 
         def cost(y, p=dense_p(row, digits.X), anchor=anchor):  # noqa: B008
             return exact_kl(y, p, digits.Y)[0] + weight * np.square(y - anchor).sum()
@@ -126,7 +133,7 @@ def test_anchors_add_their_penalty_to_the_cost(digits):
 
 
 def test_anchor_weights_range_from_free_to_fixed(digits):
-    rows, anchors = np.vstack([digits.new[:2], digits.X[:2]]), torch.full((4, 2), 7.0)
-    placed = digits.tsne.reference_.place(rows, anchors, torch.tensor([0, 1e30, 0, 1e30])).embedding.numpy()
+    rows, anchors = np.vstack([digits.new[:2], digits.X[:2]]), np.full((4, 2), 7, np.float32)
+    placed = on_springs(digits.tsne.reference_, rows, anchors, [0, 1e30, 0, 1e30])
     np.testing.assert_array_equal(placed[::2], digits.tsne.transform(rows[::2]))
     np.testing.assert_allclose(placed[1::2], 7, atol=1e-3)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from embedkit.data.time.times import Interval, Times, as_column
+from embedkit.data.time.times import Interval, Times, as_column, elapsed
 from embedkit.data.types import MatrixLike, VectorLike
 
 
@@ -20,8 +20,13 @@ class Timeline:
     frame_times: Times
 
     @classmethod
-    def of(cls, n_rows: int, ids: VectorLike = None, times: VectorLike = None) -> "Timeline":
-        """Without `ids` all rows are one unit's; without `times` each unit's rows count 0, 1, 2, ..."""
+    def of(
+        cls, n_rows: int, ids: VectorLike = None, times: VectorLike = None, *, repeats: bool = False
+    ) -> "Timeline":
+        """Without `ids` all rows are one unit's; without `times` each unit's rows count 0, 1, 2, ...
+
+        With `repeats`, a unit may have several rows at one time.
+        """
         if isinstance(ids, str) and n_rows > 1:
             raise ValueError(f"ids needs one entry per row, such as table[{ids!r}], not the text {ids!r}.")
         labels = np.zeros(n_rows, np.int64) if ids is None else parse_ids(ids)
@@ -31,8 +36,20 @@ class Timeline:
         _check_length("times", len(times.values), n_rows)
         distinct, frame = np.unique(times.values, return_inverse=True)
         timeline = cls(unit, frame, unit_ids, Times(distinct, times.kind))
-        timeline._refuse_repeats(named=ids is not None)
+        if not repeats:
+            timeline._refuse_repeats(named=ids is not None)
         return timeline
+
+    def __getitem__(self, rows: np.ndarray) -> "Timeline":
+        """The timeline of some of the rows."""
+        units, unit = np.unique(self.unit[rows], return_inverse=True)
+        frames, frame = np.unique(self.frame[rows], return_inverse=True)
+        return Timeline(unit, frame, self.unit_ids[units], self.frame_times[frames])
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Each row's id."""
+        return np.asarray(self.unit_ids[self.unit])
 
     @property
     def n_frames(self) -> int:
@@ -53,6 +70,18 @@ class Timeline:
         return np.argsort(self.unit * self.n_frames + self.frame, kind="stable")
 
     @cached_property
+    def path_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where in `path_order` each unit's first and last rows are."""
+        sizes = np.bincount(self.unit)
+        return sizes.cumsum() - sizes, sizes.cumsum() - 1
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """For each row, the time since its unit's reading before, or NaN."""
+        times = self.times.values
+        return np.where(self.previous < 0, np.nan, elapsed(times, times[self.previous]))
+
+    @cached_property
     def previous(self) -> np.ndarray:
         """For each row, the row of its unit's reading before, or -1."""
         earlier, later = self.path_order[:-1], self.path_order[1:]
@@ -62,7 +91,10 @@ class Timeline:
 
     def points(self, interval: Interval | None = None) -> tuple["Timeline", np.ndarray]:
         """A timeline with one entry per unit and bin, sorted by frame and unit, and each row's entry."""
-        bins = self.frame_times if interval is None else self.frame_times.floor(interval)
+        return self.in_bins(self.frame_times if interval is None else self.frame_times.floor(interval))
+
+    def in_bins(self, bins: Times) -> tuple["Timeline", np.ndarray]:
+        """As `points`, given each frame's bin."""
         distinct, bin_of_frame = np.unique(bins.values, return_inverse=True)
         n_units = len(self.unit_ids) or 1
         keys, point_of_row = np.unique(bin_of_frame[self.frame] * n_units + self.unit, return_inverse=True)
@@ -101,6 +133,11 @@ def parse_ids(ids: VectorLike) -> np.ndarray:
         labels = np.array([item.decode() if isinstance(item, bytes) else str(item) for item in labels], str)
     _refuse_missing(labels == "")
     return labels
+
+
+def id_keys(ids: np.ndarray) -> list[str]:
+    """Ids as text, so that a unit read from a file as "7" is found again as 7, though never as "007"."""
+    return [str(int(key) if isinstance(key, float) and key.is_integer() else key) for key in ids.tolist()]
 
 
 def split_frames(data: MatrixLike) -> list[MatrixLike] | None:

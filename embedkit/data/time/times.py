@@ -71,6 +71,11 @@ class Times:
     def __getitem__(self, index: np.ndarray) -> "Times":
         return Times(self.values[index], self.kind)
 
+    @property
+    def clock(self) -> np.ndarray:
+        """As floats: seconds, for dates and durations."""
+        return elapsed(self.values, np.zeros((), self.values.dtype))
+
     def floor(self, interval: Interval) -> "Times":
         """The start of each time's bin. Bins start at 0, or for dates at midnight on a Monday."""
         width = _parse_interval(interval)

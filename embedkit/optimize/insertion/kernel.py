@@ -155,7 +155,7 @@ def _load_neighbors(row: Any, points: Any, neighbors: Any, p: Any) -> int:
 
 
 @kernel
-def _insert_rows(
+def insert_rows(
     start: int, stop: int, points: Any, tree: Any, new: Any, dof: float, axes: Any, out: Any
 ) -> None:
     (positions, kl), c, width = out, len(axes), -(-new.p.shape[1] // LANES) * LANES
@@ -197,5 +197,5 @@ def insert_on_cpu(points: Tensor, tree: CentroidTree, new: NewRows, dof: float) 
     (m, k), c = new.p.shape, points.shape[1]
     out = np.empty((m, c), np.float32), np.empty(m, np.float32)
     arguments = as_array(points), tree.arrays, NewRows._make(map(as_array, new)), float(dof), axes_of(points)
-    parallel_for(m, 10 * c * (k + 2 * tree.source_blocks), _insert_rows, *arguments, out)
+    parallel_for(m, 10 * c * (k + 2 * tree.source_blocks), insert_rows, *arguments, out)
     return torch.from_numpy(out[0]), torch.from_numpy(out[1])

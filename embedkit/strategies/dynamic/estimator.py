@@ -2,37 +2,47 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from embedkit.affinity import Perplexity, check_perplexity
-from embedkit.affinity.neighbors.distances import resolve_metric
+from embedkit.affinity import Perplexity
 from embedkit.affinity.neighbors.steps import step_lengths
-from embedkit.core.arguments import check_choice, check_dof, check_integer, check_number, check_seed
+from embedkit.core.arguments import check_number
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
-from embedkit.data.preprocessing import InputSpace
+from embedkit.data.labels import on_host
+from embedkit.data.missing import check_missing
+from embedkit.data.time.fingerprints import Fingerprints
 from embedkit.data.time.readings import Readings
+from embedkit.data.time.tables import Changes, Episodes, Transitions
 from embedkit.data.time.timeline import Timeline
 from embedkit.data.time.times import Interval
-from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
-from embedkit.data.validation import device_of
+from embedkit.data.time.windows import WindowBuffer
+from embedkit.data.types import (
+    Matrix,
+    MatrixLike,
+    Metric,
+    MetricParams,
+    Output,
+    RandomState,
+    VectorLike,
+    is_sparse,
+)
+from embedkit.data.validation import device_of, like_input
 from embedkit.novelty.detector import Detector
-from embedkit.strategies.dynamic.last_readings import LastReadings
-from embedkit.strategies.dynamic.links import WEIGHTS
-from embedkit.strategies.dynamic.problem import Problem
-from embedkit.strategies.dynamic.results import Steps, SweepPoint
-from embedkit.strategies.dynamic.settings import DynamicSettings, default_stability
-from embedkit.strategies.dynamic.sweep import sweep_point
-from embedkit.strategies.dynamic.updates import Added, UpdateState
+from embedkit.strategies.dynamic.online import history
+from embedkit.strategies.dynamic.online.arrivals import Arrival, UnitNames, sort_out
+from embedkit.strategies.dynamic.online.extension import with_readings
+from embedkit.strategies.dynamic.online.last_readings import LastReadings
+from embedkit.strategies.dynamic.online.state import Mapped, UpdateState
+from embedkit.strategies.dynamic.preparation import along_paths, path_gaps, prepare
+from embedkit.strategies.dynamic.results import Steps, SweepPoint, sweep_point
+from embedkit.strategies.dynamic.settings import default_stability
+from embedkit.strategies.dynamic.signal.model import SignalModel
 from embedkit.strategies.placing import PlacingEstimator
-
-_SMALLEST_FRAME = 10
 
 
 # Results take the form of the input, so scikit-learn must not turn them into tables: a stack is none.
@@ -53,11 +63,19 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         w = 1; "guided" pulls each step towards one as long as the step in the input.
     scope : {"auto", "frame", "pooled"}, default="auto"
         "frame" gives each frame its own P, and "pooled" builds one P over all readings. "auto" pools when
-        the usual frame has no more units than the perplexity.
+        the usual frame has no more units than the perplexity. In long form it also pools when the units'
+        clocks do not tick together, or when frames would hide much of the change.
+    smooth : bool or "auto", default="auto"
+        Filter each unit's readings before the affinities. "auto" does so if their steps are largely noise.
+    window, step : int, default=None
+        Describe each unit's samples in windows of this many, one every `step` (by default, every `window`).
+        Results then have a row for each window.
+    missing : {"error", "fill"}, default="error"
+        "fill" takes a NaN from the unit's readings just before and after, or else from the other columns.
     interval : float, timedelta or str, default=None
         Bin the times, as in 10 or "15min". A unit's readings in one bin are averaged and share a point.
     perplexity : float or list of float, default=30
-        As for `TSNE`. A frame uses at most a fifth of its units.
+        As for `TSNE`. A frame uses at most a fifth of its units. None is 30, lowered for few readings.
     metric : str or callable, default="euclidean"
         Any metric of `TSNE` but "precomputed".
     metric_params : dict, default=None
@@ -93,10 +111,28 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         The fit's steps.
     n_frames_ : int
         Frames so far, updates included.
+    states_ : ndarray, tensor or list
+        The state of each reading of the latest fit or update, numbered from 0, in the form of the input.
+    embedding_states_ : ndarray, tensor or list
+        The states that go with `embedding_`.
+    n_states_ : int
+        States so far, updates included.
+    new_states_ : ndarray
+        The states that the latest update saw for the first time.
+    episodes_ : Episodes
+        The units' stays in states. After an update, those that it continued, ended or began.
+    transitions_ : Transitions
+        Counts and dwell times so far, updates included.
+    changes_ : Changes
+        Who changed during the fit, when and how much.
     steps_ : Steps
         How far each row of the latest fit or update moved.
-    novelty_ : ndarray or None
-        When pooled, the novelty of the latest update's rows, as in `Placement`.
+    novelty_, score_ : ndarray or None
+        For each row of the latest update, as in `Placement`.
+    rows_ : ndarray
+        For each row of the latest result, its row of the input: with `window`, the window's last sample.
+    n_skipped_ : int
+        The rows of the latest update that had been taken in before.
     n_features_in_ : int
         The number of input columns.
     feature_names_in_ : ndarray of str
@@ -121,8 +157,29 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
 
     _saved = (
         "embedding_", "scope_", "stability_", "kl_divergence_", "n_iter_", "n_frames_", "steps_", "novelty_",
+        "score_", "states_", "embedding_states_", "n_states_", "new_states_", "episodes_", "transitions_",
+        "changes_", "rows_", "n_skipped_",
     )  # fmt: skip
-    _parts: ClassVar = {"update_state": "_update_state", "n_unnamed_units": "_unnamed_units"}
+    _parts: ClassVar = {
+        "update_state": "_update_state",
+        "n_unnamed_units": "_n_unnamed_units",
+        "index_ids": "_index_ids",
+        "signal": "_signal",
+        "windows": "_windows",
+        "fingerprints": "_fingerprints",
+    }
+
+    # A model of format 1 has none of these.
+    _signal: SignalModel | None = None
+    _windows: WindowBuffer | None = None
+    _fingerprints = Fingerprints()
+    _index_ids: np.ndarray | None = None
+    states_: Output = None
+    embedding_states_: Output = None
+    episodes_: Episodes | None = None
+    transitions_: Transitions | None = None
+    changes_: Changes | None = None
+    n_states_ = 0
 
     def __init__(
         self,
@@ -131,8 +188,12 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         stability: float | str = "auto",
         weights: str = "movement",
         scope: str = "auto",
+        smooth: bool | str = "auto",
+        window: int | None = None,
+        step: int | None = None,
+        missing: str = "error",
         interval: Interval | None = None,
-        perplexity: Perplexity = 30.0,
+        perplexity: Perplexity | None = 30.0,
         metric: Metric = "euclidean",
         metric_params: MetricParams = None,
         dof: float = 1.0,
@@ -148,6 +209,10 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         self.stability = stability
         self.weights = weights
         self.scope = scope
+        self.smooth = smooth
+        self.window = window
+        self.step = step
+        self.missing = missing
         self.interval = interval
         self.perplexity = perplexity
         self.metric = metric
@@ -171,10 +236,10 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         X : array-like of shape (T, n, d) or (n_rows, d), or list of frames
             A stack of frames, a list of them, or readings in long form.
         y : None
-            Not used.
+            Not used. Ids are passed by name.
         ids : array-like, default=None
             In long form, each row's unit; without it the rows are one sensor's. For frames, one sequence
-            for all or one for each; without it, rows match by position.
+            for all or one for each; without it, rows match by a data frame's index, or by position.
         times : array-like, default=None
             One for each row in long form, or for each frame. By default each unit's readings count 0, 1, ...
 
@@ -182,22 +247,44 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         -------
         self : DynamicTSNE
         """
+        if y is not None and ids is None:
+            raise ValueError("The second argument is scikit-learn's y, which is not used. Write ids=...")
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
-            readings = Readings.of(X)
-            problem, space, values, point_of_row = self._prepare(readings, ids, times)
-            settings, timeline = problem.settings, problem.timeline
-            solution = problem.solve(settings.stability, callback, point_of_row)
-            map_steps = step_lengths(solution.points, timeline.previous)
-            self._update_state, self._last_readings = UpdateState.after(problem, solution)
+            readings, rows = self._read(X, ids, times)
+            prepared = prepare(self, readings, rows)
+            problem, points, timeline = prepared.problem, prepared.points, prepared.points.timeline
+            solution = problem.solve(problem.settings.stability, callback, points.of_row)
+            mapped = Mapped(solution.points, problem.steps, step_lengths(solution.points, timeline.previous))
+            self._update_state, self._signal = UpdateState.after(problem, solution), prepared.signal
+            self._fingerprints, self._windows = (
+                Fingerprints().including(rows, readings.values),
+                prepared.windows,
+            )
+            self._n_unnamed_units, self._index_ids = UnitNames.of(readings, ids)
+            self.episodes_ = Episodes.of(timeline, prepared.states)
+            self._last_readings = history.after_fit(
+                prepared, solution.points, self.episodes_, self.missing == "fill"
+            )
 
-        self._unnamed_units = len(timeline.unit_ids) if ids is None else 0
-        self._adopt_space(space, settings.n_components)
-        self._prepare_detector(values, units=timeline.unit)
-        self.embedding_ = readings.in_input_form(solution.points[point_of_row])
-        self.scope_, self.stability_ = "pooled" if settings.pooled else "frame", settings.stability
+            self._adopt_space(prepared.space, problem.settings.n_components)
+            self._prepare_detector(points.values, units=timeline.unit)
+        if self._windows is not None:  # callers bring samples, not the features of windows
+            self._adopt_space(self._windows.samples, problem.settings.n_components)
+            self.space_ = prepared.space
+
+        arrival = Arrival(
+            readings, points, points.of_row, prepared.rows, rows.ids[prepared.rows], prepared.windows
+        )
+        self.embedding_ = self._report(arrival, mapped, prepared.states)
+        self.embedding_states_, self.changes_ = self.states_, prepared.changes
+        self.transitions_, self.new_states_ = Transitions.of(self.episodes_), np.empty(0, np.int64)
+        self.scope_, self.stability_ = (
+            "pooled" if problem.settings.pooled else "frame",
+            problem.settings.stability,
+        )
         self.kl_divergence_, self.n_iter_ = solution.kl_divergence, solution.n_iter
-        self.n_frames_, self.novelty_ = timeline.n_frames, None
-        self.steps_ = Steps.of(timeline, (problem.steps, map_steps), point_of_row)
+        self.novelty_: np.ndarray | None = None
+        self.score_: np.ndarray | None = None
         return self
 
     def fit_transform(
@@ -208,9 +295,9 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         Returns
         -------
         embedding : ndarray, tensor or list
-            In the form of X: a stack, a list, or one row per row.
+            In the form of X: a stack, a list, or one row per row. With `window`, one row per window.
         """
-        return deepcopy(self.fit(X, ids=ids, times=times).embedding_)
+        return deepcopy(self.fit(X, y, ids=ids, times=times).embedding_)
 
     def update(self, X: MatrixLike, *, ids: VectorLike = None, time: VectorLike = None) -> Output:
         """Map further readings without moving the past.
@@ -227,28 +314,67 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         Returns
         -------
         embedding : ndarray, tensor or list
-            The new coordinates, in the form of X.
+            The new coordinates, in the form of X. A reading that was taken in before is skipped, and
+            gets NaN.
         """
         check_is_fitted(self)
-        assert self.space_ is not None
-        online, last_readings = self._update_state, self._last_readings
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
-            readings = Readings.of(X, self.space_.columns)
-            values = self.space_.check(readings.values, owner=type(self).__name__)
-            rows = self._new_rows(readings, ids, time)
-            timeline, point_of_row, values = _as_points(rows, values, self.interval)
-            if len(point_of_row):
-                online.check_order(last_readings, timeline)
-                device = resolve_device(self.device, len(point_of_row), device_of(readings.example))
-                added = online.add(last_readings, self.space_.apply(values), timeline, device, callback)
-            else:
-                added = Added(np.empty((0, self._n_features_out), np.float32), *np.empty((2, 0), np.float32))
-            self.novelty_ = (
-                self.detector_.assess(values).novelty[point_of_row] if online.settings.pooled else None
-            )
-        self.n_frames_, first_frame = online.n_frames, online.n_frames - timeline.n_frames
-        self.steps_ = Steps.of(timeline, (added.input_step, added.map_step), point_of_row, first_frame)
-        return readings.in_input_form(added.points[point_of_row])
+            arrival = self._arrival(X, ids, time, self._fingerprints)
+            n_states, values = self.n_states_, arrival.points.values
+            score = novelty = np.empty(0, np.float32)
+            mapped = Mapped(np.empty((0, self._n_features_out), np.float32), score, score)
+            states = np.empty(0, np.int64)
+            if values.shape[0]:
+                self._update_state.check_order(self._last_readings, arrival.points.timeline)
+                score, novelty = self.detector_.assess(values)
+                mapped, states = self._take_in(arrival, callback)
+            elif self._signal is not None:
+                self.episodes_ = Episodes.of(arrival.points.timeline, states)
+        self._windows, self._fingerprints = arrival.windows, arrival.fingerprints
+        self.novelty_, self.score_ = arrival.per_row(novelty), arrival.per_row(score)
+        embedding = self._report(arrival, mapped, states)
+        self.new_states_ = np.arange(n_states, self.n_states_)
+        return embedding
+
+    def extend(self, X: MatrixLike, *, ids: VectorLike = None, time: VectorLike = None) -> Self:
+        """A pooled map that has grown to hold these readings too, with an island for each new state.
+
+        The readings count as ordinary from then on. They are taken in as by `update`, unless they were
+        already: the usual course is to update, see a new state, and extend with the same readings.
+
+        Parameters
+        ----------
+        X, ids, time
+            As for `update`.
+
+        Returns
+        -------
+        model : DynamicTSNE
+            A new model, in which no old point has moved. Its `embedding_` has a row for each old reading,
+            and then for each new one. Its other attributes are those of the new readings.
+        """
+        check_is_fitted(self)
+        if self._update_state.reference is None or self._signal is None:
+            raise ValueError("Only a pooled map that has states can grow. Fit again, with scope='pooled'.")
+        grown = deepcopy(self)
+        with computing(self.n_jobs):
+            arrival = self._arrival(X, ids, time, None)
+            if not len(arrival.of_row):
+                raise ValueError("X has no readings to extend the map with.")
+            grown.update(X, ids=ids, time=time)
+            grown._grow(arrival)
+        return grown
+
+    def windower(self) -> WindowBuffer | None:
+        """An empty buffer that turns samples into the windows that `place` and `contributions` take.
+
+        Returns
+        -------
+        buffer : WindowBuffer or None
+            None for a model without `window`.
+        """
+        check_is_fitted(self)
+        return self._windows and self._windows.emptied()
 
     def sweep(
         self,
@@ -274,7 +400,7 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         given = [] if stabilities is None else np.ravel(stabilities).tolist()
         chosen = [check_number("stability", value, low=0) for value in given]
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
-            problem = self._prepare(Readings.of(X), ids, times)[0]
+            problem = prepare(self, *self._read(X, ids, times)).problem
             if stabilities is None:
                 middle = problem.settings.stability or default_stability(
                     problem.settings.pooled, self.weights
@@ -282,80 +408,92 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
                 chosen = [0.0, *(middle * 4.0**power for power in range(-2, 3))]
             return [sweep_point(problem, stability, callback) for stability in chosen]
 
-    def _prepare(
-        self, readings: Readings, ids: VectorLike, times: VectorLike
-    ) -> tuple[Problem, InputSpace, Matrix, np.ndarray]:
-        """The problem, its preprocessing, its points' values before that, and each row's point."""
-        if self.metric == "precomputed":
-            raise ValueError("DynamicTSNE follows units by their features; metric cannot be 'precomputed'.")
-        rows = readings.timeline(ids, times)
-        timeline, point_of_row, values = _as_points(rows, readings.values, self.interval)
-        space, features = InputSpace.fit(values, scale=self.scale, pca=self.pca)
-        device = resolve_device(self.device, features.shape[0], device_of(readings.example))
-        problem = Problem(features, timeline, self._settings(features, timeline), device)
-        return problem, replace(space, columns=readings.columns), values, point_of_row
-
-    def _settings(self, features: Matrix, timeline: Timeline) -> DynamicSettings:
-        perplexity = check_perplexity(self.perplexity, features.shape[0])
-        pooled = check_choice("scope", self.scope, ("auto", "frame", "pooled")) == "pooled"
-        if self.scope == "auto" and timeline.n_frames > 1:
-            usual_size = np.median(timeline.frame_sizes[timeline.frame])
-            pooled = bool(usual_size <= max(_SMALLEST_FRAME, *perplexity))
-        if self.scope == "frame" and timeline.frame_sizes.max() == 1:
-            raise ValueError(
-                "Every frame holds one unit, so there is nothing to map within frames. Use scope='pooled', "
-                "or an interval that gathers readings into frames."
-            )
-        automatic = isinstance(self.stability, str) and check_choice("stability", self.stability, ["auto"])
-        _, params = resolve_metric(
-            self.metric, self.metric_params, features
-        )  # some learn from the rows, once
-        return DynamicSettings(
-            n_components=check_integer("n_components", self.n_components),
-            pooled=pooled,
-            stability=default_stability(pooled, self.weights)
-            if automatic
-            else check_number("stability", self.stability, low=0),
-            weights=check_choice("weights", self.weights, WEIGHTS),
-            perplexity=perplexity,
-            metric=self.metric,
-            metric_params=params,
-            seed=check_seed(self.random_state),
-            dof=check_dof(self.dof),
+    def _read(self, X: MatrixLike, ids: VectorLike, times: VectorLike) -> tuple[Readings, Timeline]:
+        readings = Readings.of(X, gaps=check_missing(self.missing, self.metric))
+        return readings, readings.timeline(
+            ids, times, repeats=self.interval is not None or self.window is not None
         )
 
-    def _new_rows(self, readings: Readings, ids: VectorLike, time: VectorLike) -> Timeline:
-        """An update's timeline, with the ids and times that were left out filled in."""
-        n_rows, sizes = readings.values.shape[0], readings.sizes
-        if not n_rows:
-            return Timeline.of(0)
+    def _arrival(
+        self, X: MatrixLike, ids: VectorLike, time: VectorLike, seen: Fingerprints | None
+    ) -> Arrival:
+        """An update's points. Without `seen`, the rows are taken on their own, as a fit would take them."""
+        space = self._fitted_space() if self._windows is None else self._windows.samples
+        readings = Readings.of(X, space.columns, gaps=check_missing(self.missing, self.metric))
+        space.check(readings.values, owner=type(self).__name__, finite=False)
         if ids is None:
-            if not self._unnamed_units:
-                raise ValueError("This map was fitted with ids, so update needs ids too.")
-            if (sizes or self._unnamed_units > 1) and set(sizes or [n_rows]) != {self._unnamed_units}:
-                raise ValueError(
-                    f"Without ids, rows are matched by position, so a frame needs {self._unnamed_units} "
-                    f"rows; got {max(sizes or [n_rows])}. Pass ids, counting the fitted rows from 0."
-                )
-            ids = None if sizes else np.arange(n_rows) % self._unnamed_units
-        if time is not None:
-            return readings.timeline(ids, time)
-        # In the frame scope, a single table is a single frame.
-        counted = readings.timeline(ids, None if sizes or self._update_state.settings.pooled else 0)
-        ids = counted.unit_ids[counted.unit]
-        return Timeline.of(
-            n_rows, ids, self._update_state.next_times(self._last_readings, ids, counted.frame)
-        )
+            ids = UnitNames(self._n_unnamed_units, self._index_ids).for_rows(readings, self._last_readings)
+        windows = self._windows and (self._windows.copy() if seen else self._windows.emptied())
+        past = self._update_state, self._last_readings
+        return sort_out(readings, ids, time, interval=self.interval, windows=windows, seen=seen, past=past)
+
+    def _take_in(self, arrival: Arrival, callback: Callback | None) -> tuple[Mapped, np.ndarray]:
+        """Fill, filter and map an update's points, and remember what later ones need."""
+        state, past, signal = self._update_state, self._last_readings, self._signal
+        timeline, values, kept = arrival.points.timeline, arrival.points.values, {}
+        if self.missing == "fill" and not is_sparse(values):
+            values, kept["recent"] = history.carry_over_gaps(past, timeline, values)
+        features, states = self._fitted_space().apply(self._filled(values)), np.empty(0, np.int64)
+        if signal is not None:
+            signal, memory = signal.copy(), history.recall_memory(past, timeline.unit_ids, signal)
+            gaps = path_gaps(state.gaps(past, timeline), state.statistics.gap)
+            features, _, states = signal.follow(features, gaps, timeline.unit, memory)
+            episodes = Episodes.of(timeline, states, history.open_episodes(past, timeline))
+            kept |= history.state_fields(memory, episodes)
+        device = resolve_device(self.device, len(timeline.unit), device_of(arrival.readings.example))
+        mapped = state.add(past, features, timeline, device, callback)
+        past.remember(timeline.unit_ids, **kept)
+        if signal is not None:
+            self._signal, self.episodes_ = signal, episodes
+            self.transitions_ = Transitions.of(episodes, self.transitions_)
+        return mapped, states
+
+    def _grow(self, arrival: Arrival) -> None:
+        state, signal, timeline = self._update_state, self._signal, arrival.points.timeline
+        assert state.reference is not None and signal is not None
+        along, values = timeline.path_order, arrival.points.values
+        features = self._fitted_space().apply(self._filled(along_paths(arrival.points)))
+        tracked = signal.review(features[along], path_gaps(timeline.gaps, state.statistics.gap)[along])
+        features, states = tracked.features[np.argsort(along)], tracked.states[np.argsort(along)]
+        old_points, old_states = _as_rows(self.embedding_, 2), _as_rows(self.embedding_states_, 1)
+        is_mapped = np.isin(np.arange(signal.n_states), old_states)
+        state.reference, points = with_readings(state.reference, features, states, is_mapped)
+        history.move_last_points(self._last_readings, timeline, points)
+
+        score, novelty = self.detector_.assess(values)
+        self.novelty_, self.score_ = arrival.per_row(novelty), arrival.per_row(score)
+        self.detector_, self.episodes_ = self.detector_.including(values), Episodes.of(timeline, states)
+        steps = state.settings.steps(features, timeline.previous), step_lengths(points, timeline.previous)
+        self._report(arrival, Mapped(points, *steps), states)
+        example = arrival.readings.example
+        self.embedding_ = like_input(np.concatenate([old_points, arrival.per_row(points)]), example)
+        self.embedding_states_ = like_input(np.concatenate([old_states, arrival.per_row(states)]), example)
+
+    def _report(self, arrival: Arrival, mapped: Mapped, states: np.ndarray) -> Output:
+        """Set the attributes that describe the latest rows, and return their coordinates."""
+        timeline, self.n_frames_ = arrival.points.timeline, self._update_state.n_frames
+        frames = timeline.frame + (self.n_frames_ - timeline.n_frames)
+        self.steps_ = Steps(arrival.ids, *map(arrival.per_row, (frames, mapped.input_step, mapped.map_step)))
+        self.rows_, self.n_skipped_ = arrival.rows, arrival.n_skipped
+        if self._signal is not None:
+            self.states_, self.n_states_ = arrival.in_input_form(states), self._signal.n_states
+        return arrival.in_input_form(mapped.points)
 
     def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
         if (reference := self._update_state.reference) is None:
             raise ValueError("In the frame scope a row has a place only within its frame: use `update`.")
         with computing(self.n_jobs):
-            return dict(reference.collect(values, names, space=self.space_))
+            features = self._fitted_space().apply(values)
+            features = features if self._signal is None else self._signal.without_past(features)
+            # A map's points are not the rows that the user gave, so their positions would mislead.
+            return dict(reference.collect(features, [name for name in names if name in ("embedding", "kl")]))
 
     def _detector_from_format_1(self) -> Detector:
         state = self._update_state
-        rows = state.landmarks[0] if state.landmarks else state.reference.index.indexed_rows(slice(None))
+        if state.reference is None:
+            rows = self._last_readings.to_arrays()["features"]
+        else:
+            rows = state.reference.index.indexed_rows(slice(None))
         return Detector.of_features(rows, self._fitted_space(), state.settings.metric)
 
     def _export_state(self) -> dict[str, Any]:
@@ -363,16 +501,12 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
 
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
-        self._last_readings = LastReadings(**state["last_readings"])
+        self._last_readings = LastReadings.from_arrays(**state["last_readings"])
 
 
-def _as_points(
-    rows: Timeline, values: Matrix, interval: Interval | None
-) -> tuple[Timeline, np.ndarray, Matrix]:
-    """One point per unit and bin, in an order that does not depend on the rows' own."""
-    points, point_of_row = rows.points(interval if len(rows.unit) else None)
-    order, counts = np.lexsort((rows.frame, point_of_row)), np.bincount(point_of_row)
-    if len(counts) == len(order):
-        return points, point_of_row, values[order]
-    sums = scipy.sparse.csr_array((np.repeat(1 / counts, counts), order, np.cumsum([0, *counts])))
-    return points, point_of_row, sums @ values
+def _as_rows(result: Output, ndim: int) -> np.ndarray:
+    """A result in any of the input's forms, with one row per reading."""
+    rows = (
+        np.concatenate([on_host(frame) for frame in result]) if isinstance(result, list) else on_host(result)
+    )
+    return rows if rows.ndim == ndim else rows.reshape(-1, *rows.shape[2:])

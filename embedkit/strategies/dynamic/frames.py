@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import build_index, neighbor_count, segment_probabilities
+from embedkit.affinity import Conditional, build_index, neighbor_count, segment_probabilities
 from embedkit.affinity.neighbors.inverted_file import EXACT_ROWS
 from embedkit.core.device import map_on, require_memory
 from embedkit.core.graph import Graph, starts_from
@@ -21,6 +21,9 @@ _BYTES_PER_NEIGHBOR = 32  # up to two edges, each held twice while the batches a
 _UNITS_PER_PERPLEXITY = 5  # beyond this share of a frame, P is too flat to show neighbourhoods
 STRAGGLERS = 10  # how many times smaller than the others a frame of stragglers is
 _MOST_WEIGHT = 2.0
+_REMOTE = 3.0  # times the distance at which a unit of the frame usually has a full neighbourhood
+_GAP = 2.0  # times the distance of the neighbour before
+_LOOSE = 0.5  # over the perplexity: the p that holds two points about a kernel width apart
 
 
 class FrameDivergence:
@@ -86,8 +89,30 @@ def frame_graph(
         counts = torch.as_tensor(sizes[first:last], device=device)
         index = build_index(rows, metric, params, device, exact=len(counts) > 1)
         highest = ((counts - 1).float() / _UNITS_PER_PERPLEXITY).clamp_(min=1).repeat_interleave(counts)
-        graph = segment_probabilities(index, counts, perplexity, highest).joint()
+        conditional = segment_probabilities(index, counts, perplexity, highest)
+        _loosen_small_groups(conditional, counts, highest.clamp(max=max(perplexity)))
+        graph = conditional.joint()
         graph.columns += int(starts[first])
         return graph
 
     return Graph.stacked(map_on(device, build, batches))
+
+
+def _loosen_small_groups(conditional: Conditional, counts: Tensor, perplexity: Tensor) -> None:
+    """Weaken, in place, the ties within each remote group that is smaller than the perplexity.
+
+    Its few units share nearly all of each other's p. That is more than any q in a frame can be, so the
+    divergence would draw them into a single dot.
+    """
+    distances, p = conditional.neighbors.distances, conditional.p
+    if distances.shape[1] < 2:
+        return
+    rank = perplexity.long().clamp_(1, distances.shape[1])[:, None] - 1
+    reach = distances.gather(1, rank)[:, 0].nan_to_num(posinf=0)
+    usual = torch.segment_reduce(reach, "mean", lengths=counts, unsafe=True).repeat_interleave(counts)
+    rows = (reach > _REMOTE * usual).nonzero()[:, 0]
+    near, places = distances[rows], torch.arange(1, distances.shape[1], device=p.device)
+    is_gap = (near[:, 1:] > _GAP * near[:, :-1]) & (near[:, 1:] > _REMOTE * usual[rows, None])
+    n_inside = (places * (is_gap & (places <= rank[rows]))).amax(dim=1, keepdim=True)
+    inside = (torch.arange(near.shape[1], device=p.device) < n_inside) & (near > 0)
+    p[rows] = p[rows].where(~inside, p[rows].clamp(max=_LOOSE / perplexity[rows, None]))

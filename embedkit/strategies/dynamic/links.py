@@ -7,6 +7,7 @@ import numpy as np
 from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import column_moments, sample_rows, typical_rows
+from embedkit.data.time.points import usual_gap
 from embedkit.data.types import Matrix
 
 WEIGHTS = ("movement", "uniform", "guided")
@@ -15,6 +16,7 @@ _STILL = 0.1  # a unit that has not moved is held ten times as firmly as one tha
 _FENCE = 2  # Tukey's fence for outliers, in interquartile ranges of the logarithm of the steps
 _RARE = 0.05  # if fewer links than this show any move, a move is a jump
 _RELEASE = 8  # how abruptly a link lets go beyond that bound
+_FILTERED_JUMP = 0.4  # of an ordinary unfiltered step; the filter takes none as long unless it lets go
 _STIFFEST = 1e12
 _GUIDE_ROWS = 5000
 _RIDGE = 0.05
@@ -38,9 +40,11 @@ class StepStatistics:
             step = jump * float(np.sqrt(np.nanmean(np.minimum(steps / jump, 1) ** 2)))
             if moved.size < _RARE * np.count_nonzero(steps >= 0):
                 jump = 2 * step
-        if not gap and (known := gaps[gaps > 0]).size:
-            gap = float(np.quantile(known, 0.5, method="lower"))
-        return StepStatistics(step, jump, gap)
+        return StepStatistics(step, jump, gap or usual_gap(gaps))
+
+    def against(self, unfiltered: "StepStatistics") -> "StepStatistics":
+        """For filtered steps: what the filter has stilled counts as still, not as the new ordinary."""
+        return StepStatistics(unfiltered.step, max(self.jump, _FILTERED_JUMP * unfiltered.step), self.gap)
 
     def strayed(self, steps: np.ndarray) -> np.ndarray:
         """Which steps are so long that the unit may now belong elsewhere on the map."""

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import Affinities
+from embedkit.affinity import NeighborIndex
 from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.progress import Callback
 from embedkit.data.matrices import typical_rows
 from embedkit.data.time.timeline import Timeline
-from embedkit.data.time.times import elapsed
 from embedkit.data.types import Matrix, is_sparse
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
@@ -21,6 +20,7 @@ from embedkit.optimize.objectives.springs import Paths, WithPathSprings
 from embedkit.optimize.schedules import COARSE_ROWS
 from embedkit.strategies.dynamic.frames import FrameDivergence, counted_sizes, frame_graph, is_full
 from embedkit.strategies.dynamic.links import StepProjection, StepStatistics
+from embedkit.strategies.dynamic.pooled import pooled_graph
 from embedkit.strategies.dynamic.settings import DynamicSettings
 
 Rows = np.ndarray | slice
@@ -44,16 +44,13 @@ class Problem:
     ) -> None:
         self.features, self.timeline, self.settings, self.device = features, timeline, settings, device
         require_room(features.shape[0], settings.n_components, device)
-        metric, params, previous = settings.metric, settings.metric_params, timeline.previous
         self.mean_size = float(counted_sizes(timeline.frame_sizes).mean())
         self.full_frames = np.flatnonzero(is_full(timeline.frame_sizes, self.mean_size))
         self.divergence: Objective
+        self.index: NeighborIndex | None
         if settings.pooled:
-            pool = Affinities(
-                features, settings.perplexity, metric=metric, metric_params=params, device=device
-            )
-            self.index, self.order = pool.index, pool.order
-            graph, size = pool.graph, pool.n_rows
+            graph, self.order, self.index = pooled_graph(features, timeline, settings, device)
+            size = graph.n_rows
             self.divergence = Divergence(graph, Repulsion(dof=settings.dof))
         else:
             sizes = timeline.frame_sizes
@@ -61,9 +58,7 @@ class Problem:
             self.index, self.order = None, torch.arange(graph.n_rows, device=device)
             self.divergence, size = FrameDivergence(graph, sizes, self.mean_size, settings.dof), sizes.max()
         self.rank = inverse_permutation(self.order)
-        times = timeline.times.values
-        self.steps = settings.steps(features, previous)
-        self.gaps = np.where(previous < 0, np.nan, elapsed(times, times[previous]))
+        self.steps, self.gaps = settings.steps(features, timeline.previous), timeline.gaps
         self.statistics = StepStatistics().completed(self.steps, self.gaps)
         self.phases = _schedule(size)
         self.start = self._start(graph)

@@ -1,13 +1,21 @@
 """What a dynamic map reports beside its coordinates."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.modelfile.codec import storable
-from embedkit.data.time.timeline import Timeline
+from embedkit.core.progress import Callback
+from embedkit.data.time.tables import Changes, Episodes, Transitions
+from embedkit.metrics.temporal import movement_correlation, preservation
+from embedkit.strategies.dynamic.problem import Problem
+
+# These are defined where plots can reach them without importing torch.
+storable("episodes")(Episodes)
+storable("transitions")(Transitions)
+storable("changes")(Changes)
 
 
 @storable("steps")
@@ -20,21 +28,15 @@ class Steps:
     Attributes
     ----------
     ids, frame : ndarray of shape (n_rows,)
-        The row's unit, and the number of its frame.
+        The row's unit, and the number of its frame; -1 for a row that an update skipped.
     input_step, map_step : ndarray of shape (n_rows,)
-        The distance after preprocessing, and on the map. Both are NaN at a unit's first reading.
+        The distance after preprocessing and filtering, and on the map; NaN at a unit's first reading.
     """
 
     ids: np.ndarray
     frame: np.ndarray
     input_step: np.ndarray
     map_step: np.ndarray
-
-    @classmethod
-    def of(cls, points: Timeline, steps: Sequence[np.ndarray], rows: np.ndarray, offset: int = 0) -> "Steps":
-        """From each point's input and map step, each row's point, and the number of earlier frames."""
-        ids, frame = points.unit_ids[points.unit[rows]], offset + points.frame[rows]
-        return cls(ids, frame, *(lengths[rows] for lengths in steps))
 
 
 class SweepPoint(NamedTuple):
@@ -45,3 +47,23 @@ class SweepPoint(NamedTuple):
     preservation: float
     movement: float
     movement_correlation: float
+
+
+def sweep_point(problem: Problem, stability: float, callback: Callback | None) -> SweepPoint:
+    """Solve and score. A pooled map's neighbourhoods are judged among all readings, as one frame."""
+    solution, timeline, settings = problem.solve(stability, callback), problem.timeline, problem.settings
+    features, points, linked = problem.features, solution.points, timeline.previous >= 0
+    metric, params, units = settings.metric, settings.metric_params, timeline.unit
+    frames = np.zeros_like(timeline.frame) if settings.pooled else timeline.frame
+    steps, radius = step_lengths(points, timeline.previous)[linked], np.sqrt(points.var(axis=0).sum())
+    return SweepPoint(
+        stability,
+        solution.kl_divergence,
+        preservation(
+            features, points, ids=np.arange(len(points)), times=frames, metric=metric, metric_params=params
+        ),
+        float(steps.mean() / radius) if steps.any() else 0.0,
+        movement_correlation(
+            features, points, ids=units, times=timeline.frame, metric=metric, metric_params=params
+        ),
+    )

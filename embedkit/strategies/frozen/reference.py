@@ -33,15 +33,14 @@ from embedkit.novelty.views.isolation import SCORED_NEIGHBORS, isolation
 from embedkit.optimize.insertion import insert
 from embedkit.optimize.objectives.conditional import NewRows
 from embedkit.strategies.frozen.adoption import MapSample, in_units
-from embedkit.strategies.placement import Placement
 
 _REPORTED_NEIGHBORS = 15
 _CHECKED_ROWS = 4096
 _NEAR_COPY, _COPY = 0.1, 1e-3  # the nearest distance as a share of the next
-_STIFFEST = 1e8
+STIFFEST = 1e8
 
 
-class _ScaledMap(NamedTuple):
+class ScaledMap(NamedTuple):
     """The map in the kernel's units: `points = (embedding - origin) / kernel_scale`."""
 
     origin: Tensor
@@ -86,14 +85,14 @@ class ReferenceMap:
     def adopt(self, kernel_scale: float | None, seed: int) -> None:
         """For anybody's map: check that it is one of the index's rows, and estimate a missing scale."""
         n, device = self.index.n_rows, self.embedding.device
-        n_bytes = min(n, _CHECKED_ROWS) * self._k * (40 + 24 * self.embedding.shape[1])
+        n_bytes = min(n, _CHECKED_ROWS) * self.n_neighbors * (40 + 24 * self.embedding.shape[1])
         require_memory(
-            n_bytes, device, f"Checking a map over {self._k:,} neighbours", "Use a lower perplexity."
+            n_bytes, device, f"Checking a map over {self.n_neighbors:,} neighbours", "Use a lower perplexity."
         )
         chosen = generator(seed, "calibration").choice(n, min(n, _CHECKED_ROWS), replace=False)
         rows = torch.as_tensor(np.sort(chosen), device=device)
         sample = MapSample.of(
-            self.embedding, rows, *own_probabilities(self.index, self.perplexity, self._k, rows)
+            self.embedding, rows, *own_probabilities(self.index, self.perplexity, self.n_neighbors, rows)
         )
         sample.check_correspondence()
         self.order = spatial_order(sample.points)
@@ -102,30 +101,25 @@ class ReferenceMap:
 
     def complete(self) -> "ReferenceMap":
         """Do now the work that the first placement would do."""
-        self._scaled_map  # noqa: B018
+        self.scaled_map  # noqa: B018
         return self
 
     @property
     def is_complete(self) -> bool:
-        return "_scaled_map" in vars(self)
+        return "scaled_map" in vars(self)
 
     @cached_property
-    def _k(self) -> int:
+    def n_neighbors(self) -> int:
         others = self.index.n_rows - 1
         return max(neighbor_count(self.perplexity, others), min(SCORED_NEIGHBORS, others))
 
     @cached_property
-    def _scaled_map(self) -> _ScaledMap:
+    def scaled_map(self) -> ScaledMap:
         origin = column_medians(self.embedding).double()
         points = in_units(self.embedding, origin, self.kernel_scale)
         if self.order is None:
             self.order = spatial_order(points)
-        return _ScaledMap(origin, points, CentroidTree.build(points[self.order]))
-
-    def place(self, features: Matrix, anchors: Tensor, anchor_weights: Tensor) -> Placement:
-        """Place preprocessed rows on springs: see `collect`. Returns tensors, and judges no novelty."""
-        fields = self.collect(features, Placement.MAP_FIELDS, springs=(anchors, anchor_weights))
-        return Placement(**fields, novelty=None, n_reference=self.index.n_rows)
+        return ScaledMap(origin, points, CentroidTree.build(points[self.order]))
 
     def collect(
         self,
@@ -134,38 +128,31 @@ class ReferenceMap:
         *,
         space: InputSpace | None = None,
         callback: Callback | None = None,
-        springs: tuple[Tensor, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """The named fields of a `Placement`, or "isolation", in chunks so that only the results grow.
-
-        `springs` are (m, c) anchors and (m,) weights, which add weight · |y - anchor|² to each row's cost.
-        """
+        """The named fields of a `Placement`, or "isolation", in chunks so that only the results grow."""
         m, width = values.shape[0], self.index.query_width(values)
-        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // max(self._k, width)) or [slice(0, 0)]
+        chunks = slices(m, 4 * chunk_elements(self.embedding.device) // max(self.n_neighbors, width)) or [
+            slice(0, 0)
+        ]
         parts = []
         for step, rows in enumerate(chunks, start=1):
             features = values[rows] if space is None else space.apply(values[rows])
-            placed = self._place_chunk(features, springs and (springs[0][rows], springs[1][rows]))
+            placed = self._place_chunk(features)
             parts.append([getattr(placed, name) for name in names])
             if callback:
                 callback(placed.progress(step, len(chunks)))
         return dict(zip(names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
-    def _place_chunk(self, features: Matrix, springs: tuple[Tensor, Tensor] | None) -> "_Chunk":
-        origin, points, tree = self._scaled_map
-        found, p = query_probabilities(self.index, features, self.perplexity, self._k)
+    def _place_chunk(self, features: Matrix) -> "_Chunk":
+        origin, points, tree = self.scaled_map
+        found, p = query_probabilities(self.index, features, self.perplexity, self.n_neighbors)
 
         # The divergence alone may put a near copy of a reference row anywhere among their common
         # neighbours, so a spring to that row stiffens as the two become equal.
         nearest, closeness = found.indices[:, 0], _closeness(found.distances)
         anchors, stiffness = points.index_select(0, nearest), closeness.pow(-2).mul_(_NEAR_COPY**2).sub_(1)
         is_copy = closeness <= _COPY
-        if springs is not None:
-            free = springs[1] <= 0
-            anchors = anchors.where(free[:, None], in_units(springs[0], origin, self.kernel_scale))
-            stiffness = stiffness.where(free, (springs[1] * self.kernel_scale**2).float())
-            is_copy &= free
-        rows = NewRows(found.indices, p, anchors, stiffness.clamp_(0, _STIFFEST))
+        rows = NewRows(found.indices, p, anchors, stiffness.clamp_(0, STIFFEST))
         positions, kl = insert(points, tree, rows, self.dof)
 
         positions = origin.add(positions, alpha=self.kernel_scale).to(self.embedding.dtype)

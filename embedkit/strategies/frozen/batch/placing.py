@@ -127,7 +127,7 @@ def place_batch(
     displacements = Displacements.of(points, known, on_host(fields["neighbors"]), baseline.least_spread)
     findings = find_groups(points, displacements, baseline, allowance=allowance, alone=own, device=device)
     if (findings.group >= 0).any():
-        _move_to_islands(reference, fields, points, findings.group, n_represented or index.n_rows)
+        move_to_islands(reference, fields, points, findings.group, n_represented or index.n_rows)
     placement = BatchPlacement(
         **fields,
         **{name: torch.as_tensor(values, device=device) for name, values in findings._asdict().items()},
@@ -170,12 +170,12 @@ def _insert_moved(
     return {name: torch.cat([part[name] for part in parts]) for name in _INSERTED}
 
 
-def _move_to_islands(
+def move_to_islands(
     reference: ReferenceMap, fields: dict[str, Tensor], points: np.ndarray, group: np.ndarray, n_rows: int
 ) -> None:
     embedding, is_new = fields["embedding"], group >= 0
     rows = torch.as_tensor(is_new, device=embedding.device)
-    origin, land, _ = reference._scaled_map
+    origin, land, _ = reference.scaled_map
     mainland = Mainland(
         land, n_rows, reference.dof, in_units(embedding[~rows], origin, reference.kernel_scale)
     )

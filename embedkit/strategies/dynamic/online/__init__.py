@@ -1,0 +1,1 @@
+"""Adding readings to a finished map, whose past stays where it is."""

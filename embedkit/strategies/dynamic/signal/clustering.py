@@ -1,0 +1,160 @@
+"""Groups of filtered readings that have empty space between them: the candidates for states."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from embedkit.affinity import build_index
+from embedkit.data.matrices import sample_rows
+
+MOST_GROUPS = 48
+
+_SAMPLE_ROWS = 2000
+_PILOT_ROWS = 200
+_FAR_ROWS = 300
+_FAR = 2  # times the distance from the pilot sample that 99% of all readings are within
+_PIECE_ROWS = 30
+_FEWEST_ROWS = 5
+_LEAST_DISTANCE = 1.2  # in standard deviations of the noise
+_SPARE_AXES = 15  # added to the mean of a χ², for the many pairs that are compared
+_DOUBT = 12  # a group of this many independent readings is taken to have twice its variance
+_WIDEST = 1.5  # times the spread of the better known of two groups, which a broad one must not swallow
+_FLEET = 6  # units; fewer do not show how much units differ anyway
+_LIKE_UNITS = 3
+_UNIT_SPACINGS = 2.5
+_VISIT = 0.05  # the share of a unit's readings that shows it to have been in a group
+
+
+class Sample(NamedTuple):
+    """The rows that groups are sought among."""
+
+    rows: np.ndarray
+    unit: np.ndarray  # numbered from 0
+    weight: float  # readings for each sampled one
+    drift: np.ndarray  # (axes, axes): the covariance that a level gains from one reading to the next
+
+    @classmethod
+    def of(cls, levels: np.ndarray, unit: np.ndarray, drift: np.ndarray) -> "Sample":
+        """A random sample would miss a rare state, so rows that lie far from all the usual ones are added."""
+        n = len(levels)
+        rows = sample_rows(n, _SAMPLE_ROWS)
+        if len(rows) < n:
+            pilot = build_index(levels[sample_rows(n, _PILOT_ROWS)], exact=True)
+            distance = pilot.query(levels, 2).distances[:, -1].numpy()
+            far = np.flatnonzero(distance > _FAR * np.quantile(distance, 0.99))
+            rows = np.union1d(rows, far[sample_rows(len(far), _FAR_ROWS)])
+        return cls(rows, _numbered(unit[rows]), n / len(rows), drift)
+
+
+def distinct_groups(
+    levels: np.ndarray, sample: Sample, separation: float, start: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows, and the group of each.
+
+    The groups in `start`, or else small pieces from Ward's clustering, are joined pair by pair until all
+    are `separation` standard deviations apart. The halves of a Gaussian are 2.7 apart, those of a line 3.5.
+    """
+    from scipy.cluster.hierarchy import fcluster, ward
+    from scipy.spatial.distance import pdist
+
+    points = levels[sample.rows].astype(np.float64)
+    distances = pdist(points)
+    if start is None:
+        # Cut by size, not by height, or one far-flung fault would take all the pieces.
+        tree, size = ward(distances), np.clip(len(points) // 10, _FEWEST_ROWS, _PIECE_ROWS)
+        pieces = fcluster(tree, size, "monocrit", monocrit=tree[:, 3].copy())
+    else:
+        pieces = start[sample.rows]
+    groups = _Groups(points, _numbered(pieces), sample, separation, _unit_spacing(distances, sample.unit))
+    label = groups.joined()
+    sizes = np.bincount(label)
+    largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
+    kept = np.isin(label, largest) & (sizes[label] >= min(_FEWEST_ROWS, sizes.max()))
+    return sample.rows[kept], _numbered(label[kept])
+
+
+def _numbered(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def _unit_spacing(distances: np.ndarray, unit: np.ndarray) -> float:
+    """How near a unit usually comes to the few others that are most like it. `unit` is sorted."""
+    from scipy.spatial.distance import squareform
+
+    firsts = np.flatnonzero(np.diff(unit, prepend=-1))
+    if len(firsts) < _FLEET:
+        return 0.0
+    closest = np.minimum.reduceat(np.minimum.reduceat(squareform(distances), firsts, axis=1), firsts)
+    return float(np.median(np.partition(closest, _LIKE_UNITS)[:, _LIKE_UNITS]))
+
+
+class _Groups:
+    """Groups of points, with their moments and how many points each unit has in them."""
+
+    def __init__(
+        self, points: np.ndarray, label: np.ndarray, sample: Sample, separation: float, unit_spacing: float
+    ) -> None:
+        self.points, self.label, self.sample = points, label, sample
+        self.separation, self.unit_spacing = separation, unit_spacing
+        count, width = label.max() + 1, points.shape[1]
+        self.means, self.covariances = np.empty((count, width)), np.empty((count, width, width))
+        self.unit_sizes = np.bincount(sample.unit)
+        self.visits = np.empty((count, len(self.unit_sizes)), np.float32)
+        self.sizes, self.n_units = np.empty(count), np.empty(count)
+        for group in range(count):
+            self._measure(group)
+
+    def joined(self) -> np.ndarray:
+        """Each point's group, once no pair is left whose distinctness is below one."""
+        alive = np.arange(len(self.means))
+        distinctness = np.array([self._distinctness(group, alive) for group in range(len(alive))])
+        while distinctness.min() < 1:
+            kept, gone = divmod(int(distinctness.argmin()), len(distinctness))
+            self.label[self.label == gone], alive = kept, alive[alive != gone]
+            self._measure(kept)
+            distinctness[gone] = distinctness[:, gone] = np.inf
+            distinctness[kept, alive] = distinctness[alive, kept] = self._distinctness(kept, alive)
+        return self.label
+
+    def _measure(self, group: int) -> None:
+        own = self.points[self.label == group]
+        self.means[group] = own.mean(axis=0)
+        centred = own - self.means[group]
+        self.covariances[group] = centred.T @ centred / max(len(own) - 1, 1)
+        self.visits[group] = np.bincount(
+            self.sample.unit[self.label == group], minlength=len(self.unit_sizes)
+        )
+        self.sizes[group], self.n_units[group] = len(own), np.count_nonzero(self.visits[group])
+
+    def _distinctness(self, group: int, others: np.ndarray) -> np.ndarray:
+        gaps = self.means[others] - self.means[group]
+        distance = np.linalg.norm(gaps, axis=1)
+        directions = gaps / np.maximum(distance, 1e-30)[:, None]
+        own, own_evidence = self._spread(np.array([group]), directions)
+        theirs, their_evidence = self._spread(others, directions)
+        spread = np.minimum(
+            (own + theirs) / 2, _WIDEST * np.where(own_evidence > their_evidence, own, theirs)
+        )
+        needed = np.maximum(self.separation * spread, self._by_chance(group, others))
+        return np.where(others == group, np.inf, distance / needed)
+
+    def _spread(self, groups: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Standard deviations along the directions, and the independent readings that they rest on.
+
+        A short stretch of a wandering level looks tight only because it has had no time to spread.
+        """
+        drift = ((directions @ self.sample.drift) * directions).sum(axis=1)
+        variance = ((directions[:, None] @ self.covariances[groups])[:, 0] * directions).sum(axis=1)
+        variance = np.abs(variance) + drift / 2 + 1e-30
+        evidence = self.n_units[groups] + self.sizes[groups] * self.sample.weight * drift / (4 * variance)
+        return np.sqrt(variance * (1 + _DOUBT / evidence)), evidence
+
+    def _by_chance(self, group: int, others: np.ndarray) -> np.ndarray:
+        """The distance between means that noise explains, or that units' own levels do."""
+        inverse_sizes = (1 / self.sizes[others] + 1 / self.sizes[group]) / self.sample.weight
+        noise = np.sqrt(_LEAST_DISTANCE**2 + (self.points.shape[1] + _SPARE_AXES) * inverse_sizes)
+        own, theirs = self.visits[group], self.visits[others]
+        mixtures = np.linalg.norm(theirs / self.sizes[others, None] - own / self.sizes[group], axis=1)
+        # A unit that has been in both groups shows that they differ by more than their units.
+        in_both = (np.minimum(own, theirs) >= _VISIT * self.unit_sizes).any(axis=1)
+        return np.maximum(noise, np.where(in_both, 0, _UNIT_SPACINGS * self.unit_spacing * mixtures))
