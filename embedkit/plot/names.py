@@ -59,7 +59,8 @@ class Namer:
         palette, names = coloring.palette, []
         codes = coloring.codes[self.rows % max(len(coloring.codes), 1)]
         counts = np.bincount(codes, minlength=len(palette.colors))
-        is_state = palette.name == "state"
+        # A state is named even where it overlaps another, so that the timeline can be read from the map.
+        is_state = palette.name == "state" and self.scene.states is not None
         for code, text in sorted((palette.legend or {}).items(), key=lambda entry: -counts[entry[0]]):
             if code == len(palette.colors) - 1 or not _FEWEST_ROWS <= counts[code] < len(codes):
                 continue
@@ -67,9 +68,8 @@ class Namer:
             agreement = (codes[self._neighbors[members, : counts[code] - 1]] == code).mean()
             by_chance = counts[code] / len(codes)
             if is_state or agreement > (1 + by_chance) / 2:
-                names.append(
-                    self._at(self.rows[members], f"state {text}" if is_state and text.isdigit() else text)
-                )
+                is_numbered = palette.name == "state" and text.isdigit()
+                names.append(self._at(self.rows[members], f"state {text}" if is_numbered else text))
         return names
 
     def _named_column(self) -> pd.Series | None:

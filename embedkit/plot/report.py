@@ -49,8 +49,8 @@ def save_report(
     views = []
     for run in refits.runs:
         name, color = next(iter(refits.labels.items()), (_KEPT, run.kept))
-        heading = "perplexity {perplexity:g}, seed {seed}, {start} start".format_map(run.scores)
-        caption = "KL {KL:.2f}, neighbours kept {neighbours kept:.0%}".format_map(run.scores)
+        heading = "perplexity {perplexity:g}, seed {seed}".format_map(run.scores)
+        caption = "{start} start, KL {KL:.2f}, neighbours kept {neighbours kept:.0%}".format_map(run.scores)
         views.append(View(run.embedding, color, color_name=name, title=heading, caption=caption, **options))
     options.pop("palette", None)  # it is for the labels
     worst = View(

@@ -25,6 +25,7 @@ _NEIGHBORS = 10
 _STEADY_SHARE = 0.3
 _SCORED_ROWS = 1000  # for the scores that compare a row with all others
 _MOST_MAPS = 64
+_SLIGHT = 0.005  # a difference between scores that nobody would see on a map
 _VIRTUES = {
     "neighbours kept": "keeps the local detail best",
     "distance correlation": "keeps the overall arrangement best",
@@ -138,7 +139,7 @@ class Refits:
                 scores = np.array(self.scores[name], float).reshape(len(perplexities), self.n_seeds)
                 means = scores.mean(axis=1)
                 second, best = np.argsort(means, kind="stable")[-2:]
-                is_close = scores[second].max() >= scores[best].min()
+                is_close = scores[second].max() >= scores[best].min() - _SLIGHT
                 rival = f"; {perplexities[second]:g} does about as well" if is_close else ""
                 sentences.append(
                     f"Perplexity {perplexities[best]:g} {virtue} ({name} {means[best]:.2f}{rival})."

@@ -91,10 +91,8 @@ def test_a_3d_map_rotates_during_play_keeps_its_camera_and_resets(open_page):
     tab.point_at(tab.spot(ORANGE))
     expect(tab.tooltip).to_contain_text("unit400")
     tab.button("Play").click()
-    tab.drag((300, 60), (330, 60), (360, 60), (390, 60), pause=100)
-    tab.page.get_by_role("slider").fill("0")
-    assert width_at_rest() < 0.97 * home
     turned = turn()
+    tab.page.get_by_role("slider").fill("0")
     tab.button("False").click()
     assert width_at_rest() == pytest.approx(turned, abs=10)
     tab.double_click((30, 60))
@@ -107,7 +105,8 @@ def test_a_3d_map_rotates_during_play_keeps_its_camera_and_resets(open_page):
 def test_many_maps_zoom_reset_and_fit_a_narrower_window(open_page):
     """There are more of them than the browser has WebGL contexts, on a page that scrolls."""
     points = np.random.default_rng(0).uniform(size=(1100, 3))
-    views = View(points, size=9), *[View(points[:, :2], size=5)] * 8
+    linked = {"number": range(1100)}  # a click redraws them all, as in the report of `check`
+    views = View(points, size=9), *[View(points[:, :2], size=5, hover=linked)] * 7
     tab = open_page(*views, columns=4, table={"line": range(60)})
     tab.point_at((80, 80), panel=1)
     expect(tab.tooltip).to_contain_text("row")
@@ -116,9 +115,10 @@ def test_many_maps_zoom_reset_and_fit_a_narrower_window(open_page):
     tab.wait_for_span("Math.abs(span - 2) < 0.01", panel=1)
 
     tab.click((80, 80), panel=1)
+    tab.wait_for_span("map.querySelector('.js-plotly-plot').data.length > 1", panel=7)
     tab.mouse.wheel(0, -100)
     tab.wait_for_span("span < 1.98", panel=1)
-    for panel in range(2, 9):
+    for panel in range(2, 8):
         tab.point_at((80, 80), panel)
         tab.map(panel).locator(".js-plotly-plot .main-svg").first.wait_for()
         tab.settle()
@@ -151,6 +151,25 @@ def test_on_a_phone_a_tap_shows_the_row_and_nothing_is_wider_than_the_screen(ope
     for part in (tab.find(".below td").first, tab.find(".legend button").first):
         assert part.evaluate("part => part.scrollWidth <= part.clientWidth")
     assert tab.find(".below td").first.bounding_box()["height"] < 25  # the number is on one line
+
+
+def test_a_swipe_scrolls_past_many_maps_until_one_is_tapped(open_page):
+    tab = open_page(*[View([[0, 0], [-1, 1]])] * 3, phone=True)
+    touch = tab.page.context.new_cdp_session(tab.page)
+
+    def swipe_up():
+        x, y = tab.on_screen((200, 300))
+        for kind, rise in [("touchStart", 0), *(("touchMove", rise) for rise in (20, 40, 60, 60))]:
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - rise}]})
+            tab.settle()
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    swipe_up()
+    tab.page.wait_for_function("scrollY > 0")
+    tab.wait_for_span("Math.abs(high - 1) < 0.01")
+    tab.page.touchscreen.tap(*tab.on_screen((200, 200)))
+    swipe_up()
+    tab.wait_for_span("high < 0.9")
 
 
 def test_the_downloaded_picture_has_the_legend(open_page):

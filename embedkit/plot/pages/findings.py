@@ -19,6 +19,7 @@ class Finding(NamedTuple):
     summary: str
     rows: np.ndarray
     columns: dict[str, pd.Series]
+    leading: tuple[str, ...] = ()  # the rows' own columns that matter most here
     selects: str | None = None  # each entry stands for all rows that share its value in this column
 
 
@@ -52,7 +53,7 @@ def _novel_rows(scene: Scene, novelty: np.ndarray) -> Finding:
     summary = f"Novel: {len(rows):,} of {counted(n, 'row')} ({len(rows) / max(n, 1):.1%})."
     if 0 < chance < 1:
         summary += f" If all were ordinary, about {chance * n:,.0f} would be."
-    return Finding("Novel", summary, rows, {})
+    return Finding("Novel", summary, rows, {}, leading=("score", "cause", "novelty", "group"))
 
 
 def _changes(scene: Scene, timeline: Timeline) -> Finding:
@@ -87,9 +88,8 @@ def _longest_steps(scene: Scene, timeline: Timeline) -> Finding:
     moves = moves[np.argsort(-steps[moves], kind="stable")]
     rows = moves[np.sort(np.unique(timeline.unit[moves], return_index=True)[1])]
     summary = "Each unit's longest step on the map. Click an entry to follow its unit."
-    return Finding(
-        "Changes", summary if len(rows) else "No unit moved.", rows, {"step": pd.Series(steps[rows])}
-    )
+    columns = {"step": pd.Series(steps[rows])}
+    return Finding("Changes", summary if len(rows) else "No unit moved.", rows, columns, of_units=True)
 
 
 def counted(n: int, thing: str) -> str:

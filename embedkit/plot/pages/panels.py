@@ -86,19 +86,20 @@ class PageData:
     def _columns(self, scene: Scene, namer: Namer | None) -> dict[str, Json]:
         """The columns by name. With a `namer`, each also gets colours and names for its clusters."""
         columns: dict[str, Json] = {}
+        color_name = _color_name(scene)
         for name, (source, column) in _columns_of(scene).items():
             key = (id(source), name)
             columns[name] = {"cells": self._share(key, partial(encoding.cells, column))}
             if namer is None:
                 continue
-            if name == _color_name(scene):
+            if name == color_name:
                 colored = scene.coloring
             elif name == "state" and scene.state_coloring is not None:
                 colored = scene.state_coloring
             else:
                 colored = self._colorings[key] = self._colorings.get(key) or self._menu_coloring(name, column)
             columns[name]["coloring"] = self._share_coloring(colored)
-            if name != _color_name(scene) and scene.view.names is True:
+            if name != color_name and scene.view.names is True:
                 columns[name]["names"] = _names(scene, namer.of_classes(colored))
         return columns
 
@@ -184,13 +185,11 @@ def _columns_of(scene: Scene) -> dict[str, tuple[object, pd.Series]]:
         own[_name_among(scene, view.ids, "id")] = scene.column("ids", view.ids)
     if scene.color is not None:
         own[_color_name(scene) or ""] = scene.color
-    results = {"state": scene.states, "score": scene.score, "novelty": scene.novelty, "group": scene.group}
-    results = {name: pd.Series(values) for name, values in results.items() if values is not None}
     hover = {
         name: (view.hover, scene.column("hover", cells)) for name, cells in named_columns(view.hover).items()
     }
     columns = {name: (scene, column) for name, column in own.items()} | hover
-    for name, column in results.items():
+    for name, column in _results(scene).items():
         # A user's column of this name that holds something else is kept beside the result.
         if name in hover and not _same(hover[name][1], column):
             columns[f"input_{name}"] = hover[name]
@@ -198,12 +197,24 @@ def _columns_of(scene: Scene) -> dict[str, tuple[object, pd.Series]]:
     return columns
 
 
+def _results(scene: Scene) -> dict[str, pd.Series]:
+    results = {"state": scene.states, "score": scene.score, "novelty": scene.novelty, "group": scene.group}
+    return {name: pd.Series(values) for name, values in results.items() if values is not None}
+
+
 def _same(one: pd.Series, other: pd.Series) -> bool:
-    return len(one) == len(other) and bool(((one == other) | other.isna()).all())
+    if len(one) != len(other):
+        return False
+    known = other.notna()
+    return bool(one[known].notna().all()) and np.array_equal(one[known].to_numpy(), other[known].to_numpy())
 
 
 def _color_name(scene: Scene) -> str | None:
-    return None if scene.color is None else scene.color.name or "colour"
+    if scene.color is None:
+        return None
+    name, result = scene.color.name or "colour", _results(scene).get(scene.color.name)
+    is_other = scene.view.color is not None and result is not None and not _same(scene.color, result)
+    return f"input_{name}" if is_other else name
 
 
 def _name_among(scene: Scene, values: VectorLike, default: str) -> str:

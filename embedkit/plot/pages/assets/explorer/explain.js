@@ -28,21 +28,30 @@ function difference(chosen, others) {
   return { effect: effect || 0, mean: chosen.mean, meanAgainst: others.mean };
 }
 
-const largestFirst = (effects) => effects.filter(({ effect }) => effect).sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
+const largestFirst = (effects) =>
+  effects.filter(({ effect }) => effect).sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
 
 // `mask` is 1 for the chosen rows and 0 for the others.
 function explainFeatures({ names, count, values, starts, columns }, mask) {
   const width = names.length;
   const sides = [new Moments(width), new Moments(width)];
-  const [sizes, stored] = [[0, 0], sides.map(() => new Float64Array(width))];
+  const sizes = [0, 0];
+  const stored = sides.map(() => new Float64Array(width));
   mask.forEach((side, position) => {
     const row = position % count;
     sizes[side]++;
-    if (!starts) for (let j = 0; j < width; j++) sides[side].add(j, values[row * width + j]);
-    else for (let i = starts[row]; i < starts[row + 1]; i++) sides[side].add(columns[i], values[i]), stored[side][columns[i]]++;
+    const [first, end] = starts ? [starts[row], starts[row + 1]] : [row * width, (row + 1) * width];
+    for (let i = first; i < end; i++) {
+      const j = starts ? columns[i] : i - first;
+      sides[side].add(j, values[i]);
+      stored[side][j]++;
+    }
   });
-  if (starts) sides.forEach((moments, side) => names.forEach((_, j) => moments.add(j, 0, sizes[side] - stored[side][j])));
-  return largestFirst(names.map((name, j) => ({ name, feature: j, ...difference(sides[1].of(j), sides[0].of(j)) })));
+  // What a sparse matrix does not store is zero.
+  sides.forEach((moments, side) => names.forEach((_, j) => moments.add(j, 0, sizes[side] - stored[side][j])));
+  return largestFirst(
+    names.map((name, j) => ({ name, feature: j, ...difference(sides[1].of(j), sides[0].of(j)) })),
+  );
 }
 
 // A column of classes counts by the class that is most overrepresented.
@@ -55,12 +64,20 @@ function explainColumns(columns, mask) {
       return { name, column, ...difference(sides[1].of(0), sides[0].of(0)) };
     }
     const [counts, sizes] = [[0, 1].map(() => new Float64Array(coloring.colors.length)), [0, 0]];
-    mask.forEach((side, row) => (counts[side][entry(coloring.codes, row)]++, sizes[side]++));
+    mask.forEach((side, row) => {
+      counts[side][entry(coloring.codes, row)]++;
+      sizes[side]++;
+    });
     const share = (side, code) => {
       const mean = counts[side][code] / sizes[side];
       return { mean, variance: mean * (1 - mean) };
     };
-    const classes = Object.entries(coloring.legend).map(([code, label]) => ({ name: `${name} ${label}`, column, isShare: true, ...difference(share(1, code), share(0, code)) }));
+    const classes = Object.entries(coloring.legend).map(([code, label]) => ({
+      name: `${name} ${label}`,
+      column,
+      isShare: true,
+      ...difference(share(1, code), share(0, code)),
+    }));
     return classes.reduce((best, other) => (other.effect > best.effect ? other : best), { effect: 0 });
   });
   return largestFirst(effects);
@@ -79,6 +96,11 @@ function featureColumn(features, j, colors) {
   const known = values.filter(Number.isFinite);
   const [low, high] = [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
   const missing = colors.length - 1;
-  const codes = Uint8Array.from(values, (value) => (Number.isFinite(value) ? Math.round(((value - low) / (high - low)) * (missing - 1)) : missing));
-  return { name: features.names[j], coloring: { name: features.names[j], colors, codes, limits: [low, high] } };
+  const codes = Uint8Array.from(values, (value) =>
+    Number.isFinite(value) ? Math.round(((value - low) / (high - low)) * (missing - 1)) : missing,
+  );
+  return {
+    name: features.names[j],
+    coloring: { name: features.names[j], colors, codes, limits: [low, high] },
+  };
 }

@@ -1,7 +1,7 @@
 // What the reader has picked: a selection of rows, and one pinned row. Panels of the same rows share one.
 
 class Focus {
-  selection = null; // { rows, mask, label, source }
+  selection = null; // { rows, mask, label, source, column, isSearch }
   pinned = null;
   panels = [];
 
@@ -10,16 +10,19 @@ class Focus {
   }
 
   // `source` is whatever made the selection, so that it can tell later whether this is still its own.
-  select(rows, label, source = null, pinned = null) {
+  // `column` names the column that the rows were chosen by.
+  select(rows, { pinned = null, ...about } = {}) {
     const mask = new Uint8Array(this.panels[0].rows.count);
     for (const row of rows ?? []) mask[row] = 1;
-    this.selection = rows && { rows: rowsWhere(mask.length, (row) => mask[row]), mask, label, source };
+    this.selection = rows && { rows: rowsWhere(mask.length, (row) => mask[row]), mask, ...about };
     this.pin(pinned);
   }
 
   pin(row) {
     this.pinned = row;
-    for (const panel of this.panels) panel.refocus();
+    // Many maps take a moment, so the one in use goes first.
+    const isActive = ({ figure }) => figure.classList.contains("active");
+    for (const panel of this.panels.toSorted((a, b) => isActive(b) - isActive(a))) panel.refocus();
     this.onChange();
   }
 

@@ -7,18 +7,19 @@ const DIMMED = 0.13;
 const INK = "#111111";
 
 function gathered(points, rows) {
-  return points.map((axis) => Float32Array.from(rows).map((_, i) => axis[rows[i]]));
+  return points.map((axis) => new Float32Array(rows.length).map((_, i) => axis[rows[i]]));
 }
 
 class Layers {
   constructor(panel) {
     const { data, paths } = (this.panel = panel);
     const count = panel.rows.count;
-    const drawn = paths && !paths.hasPaths ? [] : shuffled(count).filter((row) => !Number.isNaN(data.points[0][row]));
+    const drawn =
+      paths && !paths.hasPaths ? [] : shuffled(count).filter((row) => !Number.isNaN(data.points[0][row]));
     // While a map plays, all this is drawn again for every frame.
     this.order = paths ? drawn.filter((row, i) => i < MOST_BACKDROP_READINGS || data.novel?.[row]) : drawn;
     // A row of the reference is reported as a number past the panel's own.
-    this.referenceRows = data.reference && new Uint32Array(data.reference.points[0].length).map((_, row) => count + row);
+    this.referenceRows = data.reference && countTo(data.reference.points[0].length).map((row) => count + row);
   }
 
   pixels(points) {
@@ -28,8 +29,15 @@ class Layers {
 
   dots(rows, size, style = {}) {
     const { colors, codes } = this.panel.coloring;
-    const color = { colors, codes: Uint8Array.from(rows).map((_, i) => entry(codes, rows[i])) };
-    return { kind: "dots", axes: style.axes ?? gathered(this.panel.data.points, rows), rows, size, color, ...style };
+    const color = { colors, codes: new Uint8Array(rows.length).map((_, i) => entry(codes, rows[i])) };
+    return {
+      kind: "dots",
+      axes: style.axes ?? gathered(this.panel.data.points, rows),
+      rows,
+      size,
+      color,
+      ...style,
+    };
   }
 
   ringed(rows, size, axes = gathered(this.panel.data.points, rows)) {
@@ -42,7 +50,15 @@ class Layers {
     const layers = [];
     if (data.reference) {
       const size = this.pixels(0.8 * data.reference.size);
-      layers.push({ kind: "dots", axes: data.reference.points, rows: this.referenceRows, isBackdrop: true, color: grey, size, opacity: 0.8 });
+      layers.push({
+        kind: "dots",
+        axes: data.reference.points,
+        rows: this.referenceRows,
+        isBackdrop: true,
+        color: grey,
+        size,
+        opacity: 0.8,
+      });
     }
     const isFollowing = paths && focus.pinned !== null;
     const mask = isFollowing ? [] : focus.selection?.mask;
@@ -53,7 +69,13 @@ class Layers {
     const isBackdrop = Boolean(paths);
     layers.push(this.dots(dimmed, usual, { opacity: DIMMED, isBackdrop }));
     // Ordinary rows stand back a little, so that the novel ones are seen first.
-    layers.push(this.dots(plain, novel.length && !mask ? Math.max(2, 0.75 * size) : size, { opacity: paths && !mask ? 0.35 : 1, isBackdrop }), ...this.ringed(novel, size));
+    layers.push(
+      this.dots(plain, novel.length && !mask ? Math.max(2, 0.75 * size) : size, {
+        opacity: paths && !mask ? 0.35 : 1,
+        isBackdrop,
+      }),
+      ...this.ringed(novel, size),
+    );
     if (focus.pinned !== null) layers.push(...(paths ? this.path(focus.pinned) : this.spokes(focus.pinned)));
     return layers;
   }
@@ -78,7 +100,10 @@ class Layers {
     if (focus.pinned === null) return [];
     const size = Math.max(11, this.pixels(data.size) + 3);
     const axes = gathered(data.points, [focus.pinned]);
-    return [{ kind: "rings", axes, size, width: 3, color: "#e6007e" }, this.dots([focus.pinned], size, { outline: INK })];
+    return [
+      { kind: "rings", axes, size, width: 3, color: "#e6007e" },
+      this.dots([focus.pinned], size, { outline: INK }),
+    ];
   }
 
   spokes(row) {
@@ -86,7 +111,9 @@ class Layers {
     const { rows, among } = neighborsOf(data, row);
     const axes = among.map((axis, k) => rows.flatMap((other) => [data.points[k][row], axis[other], null]));
     const style = { axes: gathered(among, rows), outline: INK };
-    const ends = data.reference ? { kind: "dots", color: grey, size: 8, ...style } : this.dots(rows, 8, style);
+    const ends = data.reference
+      ? { kind: "dots", color: grey, size: 8, ...style }
+      : this.dots(rows, 8, style);
     return [{ kind: "lines", axes, color: INK, size: 1.2 }, ends];
   }
 
@@ -98,7 +125,13 @@ class Layers {
     const axes = gathered(data.points, rows);
     const size = Math.max(2, Math.min(7, 90 / Math.sqrt(rows.length)));
     const novel = rows.filter((reading) => data.novel?.[reading]);
-    const line = { kind: "lines", axes, color: INK, size: 1.3, opacity: Math.max(0.1, Math.min(0.7, 300 / rows.length)) };
+    const line = {
+      kind: "lines",
+      axes,
+      color: INK,
+      size: 1.3,
+      opacity: Math.max(0.1, Math.min(0.7, 300 / rows.length)),
+    };
     return [line, this.dots(rows, size, { axes }), ...this.ringed(novel, size)];
   }
 
@@ -109,13 +142,18 @@ class Layers {
     if (path.length < 2) return [];
     const place = (i) => data.points.map((axis) => axis[path[i]]);
     const length = (i) => Math.hypot(...data.points.map((axis) => axis[path[i]] - axis[path[i - 1]]));
-    const marks = [{ text: "start", at: place(0), above: true }, { text: "end", at: place(path.length - 1), above: true }];
+    const marks = [
+      { text: "start", at: place(0), above: true },
+      { text: "end", at: place(path.length - 1), above: true },
+    ];
     const stretch = Math.ceil((path.length - 1) / PATH_ARROWS);
     for (let first = 1; first < path.length; first += stretch) {
       let longest = first;
-      for (let i = first; i < Math.min(first + stretch, path.length); i++) if (length(i) > length(longest)) longest = i;
+      for (let i = first; i < Math.min(first + stretch, path.length); i++)
+        if (length(i) > length(longest)) longest = i;
       const [from, to] = [place(longest - 1), place(longest)];
-      if (length(longest) > 0.04) marks.push({ from, at: to.map((end, k) => from[k] + 0.7 * (end - from[k])) });
+      if (length(longest) > 0.04)
+        marks.push({ from, at: to.map((end, k) => from[k] + 0.7 * (end - from[k])) });
     }
     return marks;
   }

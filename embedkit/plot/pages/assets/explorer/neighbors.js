@@ -7,14 +7,17 @@ function neighborsOf({ points, reference, neighbors }, row) {
   const among = (reference ?? { points }).points;
   if (neighbors) {
     const k = neighbors.length / points[0].length;
-    const rows = Array.from(neighbors.subarray(k * row, k * row + k), (code) => code - 1).filter((other) => other >= 0);
+    const rows = Array.from(neighbors.subarray(k * row, k * row + k), (code) => code - 1).filter(
+      (other) => other >= 0,
+    );
     return { rows, among, heading: reference ? "Nearest reference rows" : "Nearest rows in the data" };
   }
   const nearest = [];
   for (let other = 0; other < among[0].length; other++) {
     let distance = 0;
     for (let k = 0; k < among.length; k++) distance += (among[k][other] - points[k][row]) ** 2;
-    if ((!reference && other === row) || !(distance < (nearest[MAP_NEIGHBORS - 1]?.distance ?? Infinity))) continue;
+    if ((!reference && other === row) || !(distance < (nearest[MAP_NEIGHBORS - 1]?.distance ?? Infinity)))
+      continue;
     nearest.push({ other, distance });
     nearest.sort((a, b) => a.distance - b.distance).splice(MAP_NEIGHBORS);
   }

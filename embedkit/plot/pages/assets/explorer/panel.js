@@ -16,18 +16,22 @@ class Panel {
     this.map = new MapPlot(figure.querySelector(".map"), {
       is3d: data.points.length === 3,
       count: drawnAtOnce + (this.referenceRows?.count ?? 0),
+      isAmongMany: figure.matches(":not(:only-child)"),
       onHover: (row) => this.showTooltip(row),
       onClick: (row) => (isOwn(row) || focus.pinned !== null) && focus.pin(isOwn(row) ? row : null),
-      onLasso: (rows) => focus.select(rows.some(isOwn) ? rows.filter(isOwn) : null, "Lasso"),
+      onLasso: (rows) => focus.select(rows.some(isOwn) ? rows.filter(isOwn) : null, { label: "Lasso" }),
     });
     this.layers = new Layers(this);
     this.legend = new Legend(this);
     this.player = this.paths?.times.length > 1 ? new Player(this) : null;
     this.timeline = this.player && this.paths.spans.length ? new Timeline(this) : null;
-    figure.querySelector(".controls").append(...[this.timeline?.canvas, this.player?.box, this.legend.box].filter(Boolean));
+    figure
+      .querySelector(".controls")
+      .append(...[this.timeline?.canvas, this.player?.box, this.legend.box].filter(Boolean));
 
     this.plain = { name: "one colour", coloring: { colors: [colors.plain], codes: [0] } };
-    this.openingColumn = this.rows.named(data.color ?? (this.paths?.hasPaths ? this.paths.timeName : null)) ?? this.plain;
+    this.openingColumn =
+      this.rows.named(data.color ?? (this.paths?.hasPaths ? this.paths.timeName : null)) ?? this.plain;
     this.setColors(this.openingColumn);
     // Markers are sized for the map's box.
     new ResizeObserver(() => this.stillLayers && this.resize()).observe(this.map.box);
@@ -42,7 +46,8 @@ class Panel {
     this.legend.fill();
     this.map.legend = this.legend.content;
     // A strip of one colour per unit, or of time itself, would say nothing.
-    const isPerReading = this.coloring.codes.length === this.rows.count && column.name !== this.paths?.timeName;
+    const isPerReading =
+      this.coloring.codes.length === this.rows.count && column.name !== this.paths?.timeName;
     if (this.timeline) this.timeline.canvas.hidden = !isPerReading;
   }
 
@@ -58,7 +63,8 @@ class Panel {
   refocus() {
     const { paths, focus, data } = this;
     this.legend.refocus();
-    this.selectedUnits = paths && focus.selection && new Set(focus.selection.rows.map((row) => paths.unitOf(row)));
+    this.selectedUnits =
+      paths && focus.selection && new Set(focus.selection.rows.map((row) => paths.unitOf(row)));
     if (focus.pinned !== null) {
       this.map.reveal(data.points.map((axis) => axis[focus.pinned]));
       this.player?.halt();
@@ -82,7 +88,10 @@ class Panel {
     const areNamed = !paths || paths.hasPaths || this.moment === paths.times.length - 1;
     const names = colorColumn.names?.length ? colorColumn.names : data.names;
     if (this.timeline && !this.timeline.canvas.hidden) this.timeline.draw();
-    return this.map.draw([...this.stillLayers, ...this.layers.moving(), ...this.layers.pin()], [...this.pathMarks, ...(areNamed ? names : [])]);
+    return this.map.draw(
+      [...this.stillLayers, ...this.layers.moving(), ...this.layers.pin()],
+      [...this.pathMarks, ...(areNamed ? names : [])],
+    );
   }
 
   showTooltip(row) {

@@ -4,7 +4,7 @@ const TAIL_READINGS = 6;
 
 // In row order, the last class of a sorted table would cover the others.
 function shuffled(count) {
-  const order = new Uint32Array(count).map((_, i) => i);
+  const order = countTo(count);
   for (let i = count - 1, state = 1; i > 0; i--) {
     state = (state * 48271) % 2147483647;
     const j = state % (i + 1);
@@ -97,7 +97,8 @@ class Paths {
     const runs = [];
     for (const row of path) {
       const run = runs.at(-1);
-      if (run && Object.is(value(run.first), value(row))) Object.assign(run, { last: row, count: run.count + 1 });
+      if (run && Object.is(value(run.first), value(row)))
+        Object.assign(run, { last: row, count: run.count + 1 });
       else runs.push({ first: row, last: row, count: 1 });
     }
     return runs;

@@ -9,7 +9,11 @@ class Player {
   constructor(panel) {
     this.panel = panel;
     this.last = panel.paths.times.length - 1;
-    this.button = element("button", { onclick: () => (this.run ? this.stopAt(Math.floor(panel.moment)) : this.play()) }, "Play");
+    this.button = element(
+      "button",
+      { onclick: () => (this.run ? this.stopAt(Math.floor(panel.moment)) : this.play()) },
+      "Play",
+    );
     this.slider = element("input", { type: "range", min: 0, max: this.last, ariaLabel: "Time" });
     this.slider.oninput = () => this.stopAt(this.slider.valueAsNumber);
     this.output = element("output");
@@ -39,7 +43,7 @@ class Player {
     const framesPerSecond = Math.max(1 / SECONDS_PER_FRAME, last / LONGEST_PLAY_SECONDS);
     const run = (this.run = { since: performance.now() });
     this.button.textContent = "Pause";
-    for (let moment = panel.moment < last ? panel.moment : 0; this.run === run; ) {
+    for (let moment = panel.moment < last ? panel.moment : 0; this.run === run;) {
       if (moment >= last) return this.stopAt(last);
       this.setMoment(moment);
       await panel.draw();

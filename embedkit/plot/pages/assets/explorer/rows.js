@@ -16,7 +16,15 @@ function rowsWhere(count, test) {
 // Cells are numbers, or codes into a list of labels.
 function columnOf(name, { numbers, codes, labels, inOrder }, more = {}) {
   const value = numbers ? (row) => entry(numbers, row) : (row) => labels[entry(codes, row)];
-  return { name, numbers, codes, labels, value, rank: inOrder ? (row) => entry(codes, row) : undefined, ...more };
+  return {
+    name,
+    numbers,
+    codes,
+    labels,
+    value,
+    rank: inOrder ? (row) => entry(codes, row) : undefined,
+    ...more,
+  };
 }
 
 class Rows {
@@ -24,8 +32,13 @@ class Rows {
   constructor({ points, columns, thumbnails }, shared, leading = []) {
     this.count = points[0].length;
     this.thumbnails = thumbnails;
-    const all = columns.map(({ name, cells, coloring, names }) => columnOf(name, shared[cells], { coloring: shared[coloring], names }));
-    const position = { name: all.some(({ name }) => name === "row") ? "position" : "row", value: (row) => row };
+    const all = columns.map(({ name, cells, coloring, names }) =>
+      columnOf(name, shared[cells], { coloring: shared[coloring], names }),
+    );
+    const position = {
+      name: all.some(({ name }) => name === "row") ? "position" : "row",
+      value: (row) => row,
+    };
     this.leading = leading.map((name) => all.find((column) => column.name === name)).filter(Boolean);
     const others = all.filter((column) => !this.leading.includes(column));
     this.columns = this.leading.length ? [...this.leading, ...others, position] : [position, ...others];
@@ -41,7 +54,9 @@ class Rows {
   }
 
   title(row) {
-    return this.fields(row, this.leading).map((pair) => pair.join(" ")).join(", ");
+    return this.fields(row, this.leading)
+      .map((pair) => pair.join(" "))
+      .join(", ");
   }
 
   // The first columns, and the one that gives the colours.

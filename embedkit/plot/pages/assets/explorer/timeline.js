@@ -32,10 +32,17 @@ class Timeline {
   }
 
   context(canvas) {
-    Object.assign(canvas, { width: Math.max(1, this.canvas.clientWidth * devicePixelRatio), height: this.height * devicePixelRatio });
+    Object.assign(canvas, {
+      width: Math.max(1, this.canvas.clientWidth * devicePixelRatio),
+      height: this.height * devicePixelRatio,
+    });
     const context = canvas.getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);
-    return Object.assign(context, { font: "11px system-ui, sans-serif", textAlign: "right", textBaseline: "middle" });
+    return Object.assign(context, {
+      font: "11px system-ui, sans-serif",
+      textAlign: "right",
+      textBaseline: "middle",
+    });
   }
 
   drawUnit(context, unit, top, height) {
@@ -43,7 +50,9 @@ class Timeline {
     const width = this.canvas.clientWidth - ID_PIXELS;
     for (const { first, last } of paths.episodes(paths.paths[unit], (row) => entry(coloring.codes, row))) {
       context.fillStyle = coloring.colors[entry(coloring.codes, first)];
-      const [left, right] = [this.begins[first], this.ends[last]].map((time) => Math.round(ID_PIXELS + time * width));
+      const [left, right] = [this.begins[first], this.ends[last]].map((time) =>
+        Math.round(ID_PIXELS + time * width),
+      );
       context.fillRect(left, top, right - left, height);
     }
   }
@@ -51,7 +60,8 @@ class Timeline {
   drawId(context, unit, middle) {
     const id = this.panel.paths.ids[unit];
     context.fillStyle = "#1d2430";
-    if (this.units.length > 1) context.fillText(id.length > 11 ? `…${id.slice(-10)}` : id, ID_PIXELS - 6, middle, ID_PIXELS - 8);
+    if (this.units.length > 1)
+      context.fillText(id.length > 11 ? `…${id.slice(-10)}` : id, ID_PIXELS - 6, middle, ID_PIXELS - 8);
   }
 
   // After a change of colours or size.
@@ -61,7 +71,8 @@ class Timeline {
     this.units.forEach((unit, line) => {
       this.drawUnit(context, unit, line * this.step, this.step > 5 ? this.step - 2 : this.step + 0.5);
       const middle = (line + 0.5) * this.step;
-      if (line % every === Math.floor(every / 2) && middle < this.height - 5) this.drawId(context, unit, middle);
+      if (line % every === Math.floor(every / 2) && middle < this.height - 5)
+        this.drawId(context, unit, middle);
     });
   }
 
@@ -73,7 +84,10 @@ class Timeline {
     context.globalAlpha = 1;
     if (focus.pinned !== null) {
       const [unit, height] = [paths.unitOf(focus.pinned), Math.max(this.step, UNIT_PIXELS)];
-      const top = Math.max(0, Math.min(this.height - height, (this.units.indexOf(unit) + 0.5) * this.step - height / 2));
+      const top = Math.max(
+        0,
+        Math.min(this.height - height, (this.units.indexOf(unit) + 0.5) * this.step - height / 2),
+      );
       context.clearRect(0, top, this.canvas.clientWidth, height);
       this.drawUnit(context, unit, top + 1, height - 2);
       this.drawId(context, unit, top + height / 2);

@@ -24,11 +24,18 @@ function formatCount(count, thing) {
 }
 
 function swatch(color) {
-  return color ? element("span", { className: "swatch", style: `background: ${color}` }) : element("span", { className: "swatch ring" });
+  return color
+    ? element("span", { className: "swatch", style: `background: ${color}` })
+    : element("span", { className: "swatch ring" });
 }
 
 function field([name, value]) {
   return element("div", { className: "field" }, element("span", {}, name), formatCell(value));
+}
+
+// 0, 1, 2, ...
+function countTo(count) {
+  return new Uint32Array(count).map((_, i) => i);
 }
 
 // "c2" comes before "c10".

@@ -12,10 +12,13 @@ class Gestures {
   lastClick = null;
   isChosen = false; // the map was clicked, and the mouse has not left it since
   released = Promise.resolve();
+  resolveRelease = () => {};
 
   constructor(box, handlers) {
     Object.assign(this, { box, handlers });
     box.addEventListener("pointerdown", (event) => this.down(event), true);
+    addEventListener("pointerdown", (event) => (this.isChosen &&= box.contains(event.target)), true);
+    box.addEventListener("touchstart", (event) => this.swipe(event), { capture: true, passive: true });
     addEventListener("pointerup", (event) => this.up(event), true);
     addEventListener("pointercancel", () => this.release(), true);
     addEventListener("pointermove", (event) => this.move(event), true);
@@ -36,22 +39,25 @@ class Gestures {
     if (event.button || event.target.closest(".modebar")) return;
     this.release();
     this.press = event;
-    this.isChosen = true;
+    this.isChosen ||= event.pointerType !== "touch"; // a finger may only be passing
     this.released = new Promise((resolve) => (this.resolveRelease = resolve));
   }
 
   release() {
     this.press = null;
-    setTimeout(this.resolveRelease ?? (() => {})); // after Plotly has ended its drag
+    setTimeout(this.resolveRelease); // after Plotly has ended its drag
   }
 
   up(event) {
     const press = this.press;
     if (!press) return;
     this.release();
-    const isNear = (other) => Math.hypot(event.clientX - other.clientX, event.clientY - other.clientY) < CLICK_PIXELS * (event.pointerType === "touch" ? 3 : 1);
+    const isNear = (other) =>
+      Math.hypot(event.clientX - other.clientX, event.clientY - other.clientY) <
+      CLICK_PIXELS * (event.pointerType === "touch" ? 3 : 1);
     const spot = this.spotOf(event);
     if (!spot || !isNear(press)) return;
+    this.isChosen = true;
     const last = this.lastClick;
     const isDouble = last && isNear(last) && press.timeStamp - last.timeStamp < DOUBLE_CLICK_MILLISECONDS;
     this.lastClick = isDouble ? null : event;
@@ -73,6 +79,11 @@ class Gestures {
   leave() {
     this.spot = null;
     this.handlers.point(null);
+  }
+
+  // Maps that fill a phone's screen would leave nowhere to scroll by, so each must be tapped first.
+  swipe(event) {
+    if (this.handlers.yieldsToSwipe() && !this.isChosen) event.stopPropagation();
   }
 
   // On a long page the wheel scrolls past a map, unless the map was clicked or Ctrl is down.

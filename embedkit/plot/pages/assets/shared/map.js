@@ -23,7 +23,17 @@ class MapPlot {
   next = null;
   revision = 0;
 
-  constructor(box, { is3d = false, count = 0, onHover = () => {}, onClick = () => {}, onLasso = () => {} }) {
+  constructor(
+    box,
+    {
+      is3d = false,
+      count = 0,
+      isAmongMany = false,
+      onHover = () => {},
+      onClick = () => {},
+      onLasso = () => {},
+    },
+  ) {
     Object.assign(this, { box, onHover, onLasso });
     this.type = is3d ? "scatter3d" : count > MOST_SVG_POINTS && hasWebGL() ? "scattergl" : "scatter";
     this.view = is3d ? new SolidView() : new FlatView();
@@ -36,21 +46,32 @@ class MapPlot {
         onHover(row); // a finger has no other way to point
       },
       doubleClick: () => this.reset(),
+      yieldsToSwipe: () => isAmongMany && !this.isLassoing,
     });
     box.addEventListener("pointerenter", () => (this.plot ? this.markUsed() : this.draw()));
-    new ResizeObserver(() => this.size && this.size.join() !== this.boxSize().join() && this.draw()).observe(box);
+    new ResizeObserver(() => this.size && this.size.join() !== this.boxSize().join() && this.draw()).observe(
+      box,
+    );
   }
 
   // Requests that arrive before the drawing starts are merged. It waits for a drag, which it would break.
   draw(layers = this.layers, names = this.names) {
     Object.assign(this, { layers, names });
-    this.next ??= this.gestures.released.then(() => (drawing = drawing.then(() => this.render()).catch(reportError)));
+    this.next ??= this.gestures.released.then(
+      () => (drawing = drawing.then(() => this.render()).catch(reportError)),
+    );
     return this.next;
   }
 
   reset() {
     this.viewChanges.push(() => this.view.reset());
     return this.draw();
+  }
+
+  setLasso(isOn) {
+    if (isOn === this.isLassoing) return;
+    this.isLassoing = isOn;
+    if (this.plot) this.draw();
   }
 
   reveal(point) {
@@ -64,17 +85,47 @@ class MapPlot {
   layout() {
     const [width, height] = this.size;
     const dragmode = this.isLassoing && this.type !== "scatter3d" ? "lasso" : this.view.dragMode;
-    const plain = { margin: { l: 0, r: 0, t: 0, b: 0 }, showlegend: false, hovermode: false, font: { family: "system-ui, sans-serif" } };
+    const plain = {
+      margin: { l: 0, r: 0, t: 0, b: 0 },
+      showlegend: false,
+      hovermode: false,
+      font: { family: "system-ui, sans-serif" },
+    };
     const modebar = { color: "#8a93a2", activecolor: "#1d5fbf", bgcolor: "rgba(255, 255, 255, 0.8)" };
     // WebGL traces get ready for a lasso only when they are worked out anew, which a new `datarevision` forces.
-    return { ...plain, width, height, dragmode, datarevision: ++this.revision, modebar, ...this.view.layout(width, height, this.names) };
+    return {
+      ...plain,
+      width,
+      height,
+      dragmode,
+      datarevision: ++this.revision,
+      modebar,
+      ...this.view.layout(width, height, this.names),
+    };
   }
 
   configuration() {
-    const home = { name: "home", title: "See the whole map", icon: Plotly.Icons.home, click: () => this.reset() };
-    const camera = { name: "png", title: "Download as PNG", icon: Plotly.Icons.camera, click: () => downloadSnapshot(this.snapshot()) };
+    const home = {
+      name: "home",
+      title: "See the whole map",
+      icon: Plotly.Icons.home,
+      click: () => this.reset(),
+    };
+    const camera = {
+      name: "png",
+      title: "Download as PNG",
+      icon: Plotly.Icons.camera,
+      click: () => downloadSnapshot(this.snapshot()),
+    };
     const modeBarButtons = [[...this.view.tools, home, camera]];
-    return { scrollZoom: true, doubleClick: false, showTips: false, displaylogo: false, displayModeBar: true, modeBarButtons };
+    return {
+      scrollZoom: true,
+      doubleClick: false,
+      showTips: false,
+      displaylogo: false,
+      displayModeBar: true,
+      modeBarButtons,
+    };
   }
 
   snapshot() {
@@ -117,7 +168,11 @@ class MapPlot {
     this.readView();
     const toPixels = this.view.projection(this.plot, ...this.size);
     let [found, least] = [null, isFinger ? REACH_PIXELS.finger : REACH_PIXELS.mouse];
-    for (const { axes: [xs, ys, zs], rows, isBackdrop } of this.layers.toReversed()) {
+    for (const {
+      axes: [xs, ys, zs],
+      rows,
+      isBackdrop,
+    } of this.layers.toReversed()) {
       if (!rows || (isBackdrop && found !== null)) continue;
       for (let i = 0; i < rows.length; i++) {
         const [across, down] = toPixels(xs[i], ys[i], zs?.[i]);
@@ -133,7 +188,8 @@ class MapPlot {
     if (this.type === "scatter") return;
     livePlots.delete(this);
     livePlots.add(this);
-    if (livePlots.size > MOST_LIVE_PLOTS) livePlots.values().next().value.rest();
+    if (livePlots.size > MOST_LIVE_PLOTS)
+      [...livePlots].find(({ gestures }) => !gestures.spot && !gestures.isChosen).rest();
   }
 
   // Swap the plot for a copy of its pixels and hand its WebGL contexts back.
@@ -142,9 +198,12 @@ class MapPlot {
     const [plot, picture] = [this.plot, this.plot.cloneNode(true)];
     plot._fullLayout.scene?._scene.glplot.redraw(); // a 3-D canvas can be read only just after it is drawn
     const canvases = [...plot.querySelectorAll("canvas")];
-    picture.querySelectorAll("canvas").forEach((copy, i) => copy.getContext("2d").drawImage(canvases[i], 0, 0));
+    picture
+      .querySelectorAll("canvas")
+      .forEach((copy, i) => copy.getContext("2d").drawImage(canvases[i], 0, 0));
     Plotly.purge(plot);
-    for (const canvas of canvases) canvas.getContext("webgl")?.getExtension("WEBGL_lose_context")?.loseContext();
+    for (const canvas of canvases)
+      canvas.getContext("webgl")?.getExtension("WEBGL_lose_context")?.loseContext();
     picture.inert = true; // it is removed as the pointer enters, and would take that event with it
     this.box.replaceChildren(picture);
     [this.plot, this.isDrawn] = [null, false];

@@ -15,13 +15,23 @@ function snapshotOf(plot, layout, { title = "", entries = [], scale }) {
     const { colorscale } = markerColor({ colors: scale.colors });
     const [cmin, cmax] = scale.limits;
     const ticks = scale.ends ? { tickvals: scale.limits, ticktext: scale.ends.map(plainText) } : {};
-    const colorbar = { title: { text: wrapped(title) }, len: 0.55, y: 0.35, thickness: 12, outlinewidth: 0, ...ticks };
+    const colorbar = {
+      title: { text: wrapped(title) },
+      len: 0.55,
+      y: 0.35,
+      thickness: 12,
+      outlinewidth: 0,
+      ...ticks,
+    };
     keys.push({ ...blank, showlegend: false, marker: { color: [cmin], cmin, cmax, colorscale, colorbar } });
   }
   const legend = { title: { text: scale ? "" : wrapped(title) }, x: 1.02, y: 0.98 };
   const room = keys.length ? LEGEND_PIXELS : 0;
   const size = { width: layout.width + room, height: Math.max(layout.height, 21 * entries.length + 60) };
-  return { data: [...plot.data, ...keys], layout: { ...layout, ...size, margin: { ...layout.margin, r: room }, showlegend: true, legend } };
+  return {
+    data: [...plot.data, ...keys],
+    layout: { ...layout, ...size, margin: { ...layout.margin, r: room }, showlegend: true, legend },
+  };
 }
 
 function downloadSnapshot(figure) {

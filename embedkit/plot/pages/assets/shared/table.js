@@ -35,13 +35,15 @@ class Table {
   }
 
   sort() {
-    this.order = new Uint32Array(this.count).map((_, i) => i);
+    this.order = countTo(this.count);
     const column = this.columns.find(({ name }) => name === this.sorting?.name);
     if (!column) return;
     const keys = Array.from(this.order, (i) => (column.rank ?? column.value)(i));
     const isBlank = (key) => key === "" || key === null || Number.isNaN(key);
     const compare = (a, b) => (typeof a === "number" ? a - b : naturalOrder(a, b));
-    this.order.sort((i, j) => isBlank(keys[i]) - isBlank(keys[j]) || this.sorting.sign * compare(keys[i], keys[j]) || i - j);
+    this.order.sort(
+      (i, j) => isBlank(keys[i]) - isBlank(keys[j]) || this.sorting.sign * compare(keys[i], keys[j]) || i - j,
+    );
   }
 
   heading({ name }, isNumber) {
@@ -59,26 +61,51 @@ class Table {
   line(entry) {
     const cells = this.columns.map(({ value }) => {
       const cell = value(entry);
-      return element("td", { className: typeof cell === "number" ? "number" : "", title: formatCell(cell) }, formatCell(cell));
+      return element(
+        "td",
+        { className: typeof cell === "number" ? "number" : "", title: formatCell(cell) },
+        formatCell(cell),
+      );
     });
     const pick = () => this.onPick(entry);
     const onkeydown = (event) => event.key === "Enter" && pick();
-    return element("tr", { ariaSelected: String(entry === this.marked), tabIndex: 0, onclick: pick, onkeydown }, ...cells);
+    return element(
+      "tr",
+      { ariaSelected: String(entry === this.marked), tabIndex: 0, onclick: pick, onkeydown },
+      ...cells,
+    );
   }
 
   turnTo(page) {
     if (page !== this.page) this.rows.scrollTop = 0;
     this.page = page;
     const [first, last] = [page * PAGE_ENTRIES, Math.min(this.count, (page + 1) * PAGE_ENTRIES)];
-    const headings = this.columns.map((column) => this.heading(column, this.count > 0 && typeof column.value(0) === "number"));
+    const headings = this.columns.map((column) =>
+      this.heading(column, this.count > 0 && typeof column.value(0) === "number"),
+    );
     const lines = Array.from(this.order.subarray(first, last), (entry) => this.line(entry));
-    this.rows.replaceChildren(element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines)));
+    this.rows.replaceChildren(
+      element(
+        "table",
+        {},
+        element("thead", {}, element("tr", {}, ...headings)),
+        element("tbody", {}, ...lines),
+      ),
+    );
     this.rows.hidden = !this.count;
     this.pager.hidden = this.count <= PAGE_ENTRIES;
     this.pager.replaceChildren(
       element("span", {}, `${formatCount(first + 1)} to ${formatCount(last)} of ${formatCount(this.count)}`),
-      element("button", { ariaLabel: "Previous page", disabled: !page, onclick: () => this.turnTo(page - 1) }, "‹"),
-      element("button", { ariaLabel: "Next page", disabled: last === this.count, onclick: () => this.turnTo(page + 1) }, "›"),
+      element(
+        "button",
+        { ariaLabel: "Previous page", disabled: !page, onclick: () => this.turnTo(page - 1) },
+        "‹",
+      ),
+      element(
+        "button",
+        { ariaLabel: "Next page", disabled: last === this.count, onclick: () => this.turnTo(page + 1) },
+        "›",
+      ),
     );
   }
 }

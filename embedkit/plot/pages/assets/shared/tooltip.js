@@ -29,5 +29,6 @@ const tooltip = {
 };
 
 addEventListener("pointermove", (event) => tooltip.track(event), true);
-addEventListener("pointerdown", (event) => (tooltip.hide(), tooltip.track(event)), true);
+addEventListener("pointerdown", (event) => tooltip.track(event), true);
+addEventListener("pointerdown", () => tooltip.hide(), true);
 addEventListener("scroll", () => tooltip.hide());

@@ -24,16 +24,23 @@ function markerColor(color) {
 }
 
 // The last trace of a layer is the one that holds its rows.
-function tracesOf({ kind, axes: [x, y, z], color = RING_COLOR, size = 6, opacity = 1, outline, width = 1 }, type) {
+function tracesOf(
+  { kind, axes: [x, y, z], color = RING_COLOR, size = 6, opacity = 1, outline, width = 1 },
+  type,
+) {
   const trace = { type, x, y, z, mode: "markers", hoverinfo: "skip", showlegend: false };
   const is3d = type === "scatter3d";
   if (kind === "lines") return [{ ...trace, mode: "lines", opacity, line: { color, width: size } }];
-  const dots = (marker) => ({ ...trace, marker: { ...marker, size: marker.size * (is3d ? 0.5 : 1) } });
-  if (kind === "dots") return [dots({ size, opacity, ...markerColor(color), line: { width: outline ? 1 : 0, color: outline } })];
+  const dots = (marker) => ({ ...trace, marker: { ...marker, size: marker.size * (is3d ? 0.42 : 1) } });
+  if (kind === "dots")
+    return [dots({ size, opacity, ...markerColor(color), line: { width: outline ? 1 : 0, color: outline } })];
   if (is3d) return [dots({ size: size + 2 * (RING_GAP + width), color, symbol: "circle-open" })];
   // White discs over slightly larger dark ones: a lone point gets a ring, and a crowd one outline.
   // They hide what is under them, so the points go in a later layer.
-  return [dots({ size: size + 2 * (RING_GAP + width), color }), dots({ size: size + 2 * RING_GAP, color: "white" })];
+  return [
+    dots({ size: size + 2 * (RING_GAP + width), color }),
+    dots({ size: size + 2 * RING_GAP, color: "white" }),
+  ];
 }
 
 // Names come in order of importance. One that would cover an earlier one is left out.
@@ -43,13 +50,37 @@ function annotationsOf(names, toPixels) {
     if (!text || !toPixels) return true;
     const [x, y] = toPixels(...at);
     const box = { x, y: y - (above ? NAME_PIXELS : 0), width: 0.62 * NAME_PIXELS * text.length };
-    const covers = (other) => Math.abs(box.x - other.x) < (box.width + other.width) / 2 && Math.abs(box.y - other.y) < NAME_PIXELS + 2;
-    return !boxes.some(covers) && boxes.push(box);
+    const covers = (other) =>
+      Math.abs(box.x - other.x) < (box.width + other.width) / 2 &&
+      Math.abs(box.y - other.y) < NAME_PIXELS + 2;
+    if (boxes.some(covers)) return false;
+    boxes.push(box);
+    return true;
   };
   return names.filter(isFree).map(({ text = "", at: [x, y, z], above, from }) => {
     const font = { size: NAME_PIXELS, color: RING_COLOR, weight: "bold" };
     const place = z === undefined ? { x, y } : { x, y, z };
-    if (!from) return { ...place, text: plainText(text), font, bgcolor: "rgba(255, 255, 255, 0.82)", borderpad: 1, showarrow: false, yshift: above ? NAME_PIXELS + 2 : 0 };
-    return { ...place, text, ax: from[0], ay: from[1], axref: "x", ayref: "y", arrowhead: 2, arrowsize: 1.3, arrowwidth: 1.5, arrowcolor: RING_COLOR };
+    if (!from)
+      return {
+        ...place,
+        text: plainText(text),
+        font,
+        bgcolor: "rgba(255, 255, 255, 0.82)",
+        borderpad: 1,
+        showarrow: false,
+        yshift: above ? NAME_PIXELS + 2 : 0,
+      };
+    return {
+      ...place,
+      text,
+      ax: from[0],
+      ay: from[1],
+      axref: "x",
+      ayref: "y",
+      arrowhead: 2,
+      arrowsize: 1.3,
+      arrowwidth: 1.5,
+      arrowcolor: RING_COLOR,
+    };
   });
 }

@@ -1,6 +1,12 @@
 // The typed arrays of pages/encoding.py. Use it as JSON.parse(text, unpack).
 
-const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float32: Float32Array, float64: Float64Array };
+const ARRAYS = {
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  float32: Float32Array,
+  float64: Float64Array,
+};
 
 function unpack(key, value) {
   if (typeof value?.base64 !== "string") return value;

@@ -14,13 +14,18 @@ class FlatView {
 
   read({ layout }) {
     const [[left, right], [bottom, top]] = [layout.xaxis.range, layout.yaxis.range];
-    this.window = { x: (left + right) / 2, y: (bottom + top) / 2, half: Math.min(right - left, top - bottom) / 2 };
+    this.window = {
+      x: (left + right) / 2,
+      y: (bottom + top) / 2,
+      half: Math.min(right - left, top - bottom) / 2,
+    };
   }
 
   // Moves the window, if need be, so that it holds this point.
   reveal([x, y]) {
     const { window } = this;
-    if (Math.max(Math.abs(x - window.x), Math.abs(y - window.y)) > window.half) this.window = { ...window, x, y };
+    if (Math.max(Math.abs(x - window.x), Math.abs(y - window.y)) > window.half)
+      this.window = { ...window, x, y };
   }
 
   layout(width, height, names) {
@@ -30,7 +35,12 @@ class FlatView {
       return { range: [middle - reach, middle + reach], visible: false };
     };
     const annotations = annotationsOf(names, this.projection(null, width, height));
-    return { xaxis: axis(x, width), yaxis: { ...axis(y, height), scaleanchor: "x" }, annotations, selections: [] };
+    return {
+      xaxis: axis(x, width),
+      yaxis: { ...axis(y, height), scaleanchor: "x" },
+      annotations,
+      selections: [],
+    };
   }
 
   // A function from coordinates to pixels.
@@ -50,7 +60,11 @@ class SolidView {
   }
 
   reset() {
-    this.camera = { eye: { x: 1.4, y: 1.4, z: 0.85 }, center: { x: 0, y: 0, z: 0 }, up: { x: 0, y: 0, z: 1 } };
+    this.camera = {
+      eye: { x: 1.4, y: 1.4, z: 0.85 },
+      center: { x: 0, y: 0, z: 0 },
+      up: { x: 0, y: 0, z: 1 },
+    };
   }
 
   // The layout learns of a rotation late, or never if the drag ends outside the map. The scene always knows.
@@ -62,9 +76,22 @@ class SolidView {
   reveal() {}
 
   layout(width, height, names) {
-    const wall = () => ({ range: [-1, 1], title: { text: "" }, showticklabels: false, showspikes: false, zeroline: false, gridcolor: "#e4e4e4" });
+    const wall = () => ({
+      range: [-1, 1],
+      title: { text: "" },
+      showticklabels: false,
+      showspikes: false,
+      zeroline: false,
+      gridcolor: "#e4e4e4",
+    });
     const annotations = annotationsOf(names.filter((name) => !name.from));
-    const scene = { camera: this.camera, dragmode: this.dragMode, hovermode: false, aspectmode: "cube", annotations };
+    const scene = {
+      camera: this.camera,
+      dragmode: this.dragMode,
+      hovermode: false,
+      aspectmode: "cube",
+      annotations,
+    };
     return { scene: { ...scene, xaxis: wall(), yaxis: wall(), zaxis: wall() } };
   }
 
@@ -72,7 +99,10 @@ class SolidView {
     const scene = plot?._fullLayout?.scene?._scene;
     if (!scene?.glplot) return () => [NaN, NaN];
     const { model, view, projection } = scene.glplot.cameraParams;
-    const matrix = [view, model].reduce((left, right) => left.multiply(new DOMMatrix([...right])), new DOMMatrix([...projection]));
+    const matrix = [view, model].reduce(
+      (left, right) => left.multiply(new DOMMatrix([...right])),
+      new DOMMatrix([...projection]),
+    );
     const m = matrix.scale(...scene.dataScale).toFloat64Array();
     return (x, y, z) => {
       const along = (i) => m[i] * x + m[4 + i] * y + m[8 + i] * z + m[12 + i];
