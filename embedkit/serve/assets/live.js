@@ -94,18 +94,21 @@ function drawChart() {
   ];
   const highest = Math.max(2, ...slots.map((slot) => Math.max(...series[slot].score)));
   const type = live.time_kind?.startsWith("dates") ? "date" : "linear";
+  const alarmed = slots.filter((slot) => ids[slot] !== null && series[slot].alarm.at(-1));
+  const label = (text, y) => ({ text, y: Math.log10(y), x: 1, xref: "paper", xanchor: "right", yanchor: "bottom", showarrow: false });
   const layout = {
+    annotations: [{ ...label("limit", 1), x: 0, xanchor: "left" }, ...alarmed.map((slot) => label(plainText(ids[slot]), series[slot].score.at(-1)))],
     height: byId("chart").clientHeight,
     width: byId("chart").clientWidth,
     margin: { l: 40, r: 8, t: 4, b: 36 },
     showlegend: false,
     font: { family: "system-ui, sans-serif", size: 11 },
     xaxis: { type, fixedrange: true, zeroline: false, title: { text: live.time_kind ? "" : "reading" } },
-    yaxis: { type: "log", fixedrange: true, range: [-1, Math.log10(1.3 * highest)], dtick: highest < 1e6 ? 1 : undefined },
+    yaxis: { type: "log", fixedrange: true, range: [-0.9, Math.log10(2 * highest)], dtick: highest < 1e6 ? 1 : undefined },
     shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: COLORS.limit, width: 1, dash: "dot" } }],
   };
   const whose = slots.length === 1 ? ` of ${nameOf(ids[slots[0]])}` : slots.length < ids.length ? ` of the ${slots.length} highest units` : "";
-  byId("chart-title").textContent = `Alarm score${whose} (an alarm opens above 1)`;
+  byId("chart-title").textContent = `Alarm score${whose}`;
   return Plotly.react(byId("chart"), traces, layout, { displayModeBar: false });
 }
 
