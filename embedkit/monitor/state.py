@@ -64,17 +64,19 @@ class State:
         """Take in the batch's rows in the given order."""
         assert self.memory is not None and model.space_ is not None
         n, names = len(order), model.space_.columns or range(model.space_.n_features)
+        # Placing can fail, so it comes before any change where it can.
+        placed = model._place_checked(batch.values) if self.windows is None else None
         slots = self.units.slots(batch.ids)
         self.alarms = with_rows(self.alarms, len(self.units.ids))
         arrivals = self.units.advance(slots, batch.times, order, ties=self.windows is not None)
         taken = order[arrivals.is_new[order]]
 
-        if self.windows is None:
-            values, placed_rows, judged = batch.values, np.arange(n), taken
-        else:
+        values, placed_rows, judged = batch.values, np.arange(n), taken
+        if placed is None:
+            assert self.windows is not None
             values, last_samples = self.windows.push(batch.values[taken], slots[taken])
             placed_rows, judged = taken[last_samples], np.arange(len(last_samples))
-        placed = model._place_checked(values)
+            placed = model._place_checked(values)
 
         evidence = Evidence.blank(n)
         for block in slices(len(judged), BLOCK_ELEMENTS // len(names)):

@@ -30,19 +30,18 @@ class ModelFile:
     """A model's file, which may be replaced at any time."""
 
     def __init__(self, path: Path, load: Callable[[Path], PlacingEstimator]) -> None:
-        self.path, self._load, self._seen = path, load, self._stamp(path)
+        self.path, self._load = path, load
 
     def load(self) -> PlacingEstimator:
-        self._seen = self._stamp(self.path)  # first, so that a change during the load is seen too
+        self._seen = self._stamp()  # first, so that a change during the load is seen too
         return self._load(self.path)
 
     def has_changed(self) -> bool:
-        return self._stamp(self.path) != self._seen
+        return self._stamp() != self._seen
 
-    @staticmethod
-    def _stamp(path: Path) -> tuple[int, ...] | None:
+    def _stamp(self) -> tuple[int, ...] | None:
         try:
-            status = path.stat()
+            status = self.path.stat()
         except OSError:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -19,6 +19,7 @@ from embedkit.monitor.report import spread
 from embedkit.monitor.state import Outcome
 from embedkit.strategies.placing import PlacingEstimator
 
+_LONGEST_KEY = 256  # ids and times are kept, so their size must be bounded
 _UNREADABLE = (ValueError, TypeError, OverflowError)
 
 
@@ -63,6 +64,9 @@ class Answerer:
         self.monitor.model, self.placer = placer.model, placer
 
     def answer(self, rows: Rows) -> Answer:
+        if self.monitor.model.metric == "precomputed":
+            for row in np.flatnonzero(~(rows.features >= 0).all(axis=1)).tolist():
+                rows.reject(row, "a distance is missing or negative")
         n, batch = len(rows.lines), self._readings(rows)
         good = _good(rows)
         with self.checkpoint.changing():
@@ -102,16 +106,14 @@ class Answerer:
         ids, texts = (_cells(rows, column) for column in (self.keys.unit, self.keys.time))
         times = None if texts is None else self._times(rows, texts)
         good = _good(rows)
-        if ids is None:
-            return Batch(
-                rows.features[good], [None] * len(good), times, None if texts is None else texts[good]
-            )
+        units = [None] * len(good) if ids is None else ids[good].tolist()
         limit = self.monitor.max_units
-        if beyond := set(self.monitor._state.units.beyond(ids[good].tolist(), limit)):
-            for row in good[[unit in beyond for unit in ids[good]]].tolist():
-                rows.reject(row, f"{ids[row]!r} would be one unit more than {limit:,}: raise --max-units")
+        if beyond := set(self.monitor._state.units.beyond(units, limit)):
+            for row, unit in zip(good.tolist(), units, strict=True):
+                if unit in beyond:
+                    rows.reject(row, f"{unit!r} would be one unit more than {limit:,}: raise --max-units")
             return self._readings(rows)
-        return Batch(rows.features[good], ids[good].tolist(), times, None if texts is None else texts[good])
+        return Batch(rows.features[good], units, times, None if texts is None else texts[good])
 
     def _times(self, rows: Rows, texts: np.ndarray) -> Times:
         """The good rows' times. If they cannot be read together, each is tried alone."""
@@ -141,6 +143,8 @@ def _cells(rows: Rows, column: str | None) -> np.ndarray | None:
     if column is None:
         return None
     cells = as_keys(rows.column(column))
-    for row in np.flatnonzero(cells == "").tolist():
-        rows.reject(row, f"it has no {column}")
+    lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    for row in np.flatnonzero((lengths == 0) | (lengths > _LONGEST_KEY)).tolist():
+        too_long = f"its {column} is longer than {_LONGEST_KEY} characters"
+        rows.reject(row, too_long if lengths[row] else f"it has no {column}")
     return cells
