@@ -33,7 +33,9 @@ def on_tep(model, runs):
     ]
     alone = normal[0].mean(), np.mean([flags[onset:] for flags, _ in faults])
     monitored = normal[1].alarm.mean(), np.mean([result.alarm[onset:] for _, result in faults])
-    print(f"TEP: the cause is right in {np.mean(causes):.1%} of the {len(causes)} alarm rows among the first 100")
+    print(
+        f"TEP: the cause is right in {np.mean(causes):.1%} of the {len(causes)} alarm rows among the first 100"
+    )
     return [f"{false:.1%} / {found:.1%}" for false, found in (alone, monitored)]
 
 
@@ -78,8 +80,18 @@ def small_shifts():
         alarms = result.alarm[is_later].reshape(100, -1)
         found = alarms.any(axis=1)
         delay = f"{np.median(alarms[found].argmax(axis=1)):.0f}" if size else ""
-        rows.append([size, f"{np.mean(result.novelty[is_later] > 0.99):.1%}", f"{alarms.mean():.1%}", found.sum(), delay])
-    report.print_table(["Shift, σ", "Flagged alone", "In alarm", "Units alarmed, of 100", "Median delay"], rows)
+        rows.append(
+            [
+                size,
+                f"{np.mean(result.novelty[is_later] > 0.99):.1%}",
+                f"{alarms.mean():.1%}",
+                found.sum(),
+                delay,
+            ]
+        )
+    report.print_table(
+        ["Shift, σ", "Flagged alone", "In alarm", "Units alarmed, of 100", "Median delay"], rows
+    )
 
 
 def draw_fault(model, run):
@@ -111,7 +123,10 @@ def main():
     for name, estimator in MODELS.items():
         model = estimator().fit(runs["train"])
         columns = on_tep(model, runs), *on_skab(estimator, *skab), on_turbofan(estimator, engines)
-        rows += [[f"{name}, {how}", *cells] for how, *cells in zip(("rows alone", "Monitor"), *columns, strict=True)]
+        rows += [
+            [f"{name}, {how}", *cells]
+            for how, *cells in zip(("rows alone", "Monitor"), *columns, strict=True)
+        ]
         if estimator is ParametricTSNE:
             draw_fault(model, runs["faults"][SHOWN_FAULT - 1])
     header = ["", "TEP, false / detected", "SKAB healthy, false", "SKAB faults, F1 / false"]

@@ -111,7 +111,9 @@ def memory(n_rows):
 
 def main():
     parser = report.parser(__doc__)
-    parser.add_argument("--memory", type=int, metavar="ROWS", help="measure memory over this many rows instead")
+    parser.add_argument(
+        "--memory", type=int, metavar="ROWS", help="measure memory over this many rows instead"
+    )
     n_rows = parser.parse_args().memory
     memory(n_rows) if n_rows else speed()
 

@@ -17,7 +17,7 @@ from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.data.validation import like_input
 from embedkit.monitor.batch import Batch
 from embedkit.monitor.events import Event
-from embedkit.monitor.report import Report, spread_placement
+from embedkit.monitor.report import Report, spread
 from embedkit.monitor.state import Outcome, State
 from embedkit.monitor.units import UnitId
 from embedkit.strategies.placing import PlacingEstimator
@@ -132,12 +132,13 @@ class Monitor:
             message = f"Skipped {len(skipped):,} readings that are not later than their unit's last: {first}"
             warnings.warn(f"{message}, is the first.", stacklevel=2)
 
-        placed = outcome.placed
-        if windows is not None:
-            placed = spread_placement(placed, outcome.placed_rows, n)
-        fields = vars(placed) | {name: getattr(outcome, name) for name in ("alarm", "alarm_score", "skipped")}
+        fields = dict(vars(outcome.placed))
+        for name in Report.ROW_FIELDS:
+            if fields[name] is not None:
+                whole = fields[name] if windows is None else spread(fields[name], outcome.placed_rows, n)
+                fields[name] = like_input(whole, X)
         fields |= {
-            name: like_input(fields[name], X) for name in Report.ROW_FIELDS if fields[name] is not None
+            name: like_input(getattr(outcome, name), X) for name in ("alarm", "alarm_score", "skipped")
         }
         return Report(**fields, cause=outcome.cause, events=outcome.events)
 

@@ -1,7 +1,6 @@
 """What a monitor says about a batch of readings."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,8 +33,6 @@ class Report(Placement):
     skipped: Output
     events: list[Event]
 
-    ROW_FIELDS: ClassVar = (*Placement.ROW_FIELDS, "alarm", "alarm_score", "skipped")
-
 
 def spread(values: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
     """`values` at `rows` of a longer array. The other rows hold NaN, -1, False or None, as fits the type."""
@@ -43,8 +40,3 @@ def spread(values: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
     longer = np.full((n_rows, *values.shape[1:]), blank, object if blank is None else values.dtype)
     longer[rows] = values
     return longer
-
-
-def spread_placement(placed: Placement, rows: np.ndarray, n_rows: int) -> Placement:
-    fields = {name: getattr(placed, name) for name in Placement.ROW_FIELDS}
-    return replace(placed, **{name: spread(v, rows, n_rows) for name, v in fields.items() if v is not None})

@@ -1,13 +1,14 @@
 """Everything that a monitor remembers, and the way of a batch through it."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import slices
 from embedkit.data.matrices import BLOCK_ELEMENTS, dense
+from embedkit.data.time.windows import WindowBuffer
 from embedkit.data.types import Matrix
 from embedkit.monitor.alarms import CAUSE, COUNTERS, PEAK, hold
 from embedkit.monitor.batch import Batch
@@ -16,9 +17,6 @@ from embedkit.monitor.evidence import Evidence, Memory
 from embedkit.monitor.units import Units, with_rows
 from embedkit.strategies.placement import Placement
 from embedkit.strategies.placing import PlacingEstimator
-
-if TYPE_CHECKING:
-    from embedkit.data.time.windows import WindowBuffer
 
 _LARGEST = 1e100  # its square is finite
 
@@ -43,7 +41,7 @@ class State:
     alarms: np.ndarray = field(default_factory=lambda: np.zeros((0, COUNTERS)))
     log: EventLog = field(default_factory=EventLog)
     memory: Memory | None = None  # this and the windows belong to one model
-    windows: "WindowBuffer | None" = None
+    windows: WindowBuffer | None = None
 
     def check_stored(self) -> None:
         if self.alarms.shape[1:] != (COUNTERS,) or set(self.log.open) != set(self.alarms.nonzero()[0]):

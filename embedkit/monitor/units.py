@@ -8,7 +8,7 @@ import numpy as np
 
 from embedkit.core.kernels import kernel
 from embedkit.core.modelfile.codec import storable
-from embedkit.data.time.times import Times, elapsed
+from embedkit.data.time.times import Times
 
 UnitId: TypeAlias = str | int | float | None
 
@@ -24,10 +24,6 @@ def with_rows(array: np.ndarray, n_rows: int) -> np.ndarray:
     grown = np.zeros((max(n_rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
-
-
-def as_seconds(times: Times) -> np.ndarray:
-    return elapsed(times.values, np.zeros((), times.values.dtype))
 
 
 class Arrivals(NamedTuple):
@@ -86,7 +82,7 @@ class Units:
         """Count readings in the given order, and move the clocks on. With `ties`, times may repeat."""
         seconds = np.full(len(slots), np.nan)
         if times is not None and len(slots):
-            self.time_kind, seconds = times.kind, as_seconds(times)
+            self.time_kind, seconds = times.kind, times.clock
         return Arrivals(*_advance(slots, seconds, order, ties, self.counters))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from embedkit.io.stream.answers import Answer
-from embedkit.monitor.units import Units, as_seconds, with_rows
+from embedkit.monitor.units import Units, with_rows
 
 TRAIL_READINGS = 20
 SCORED_READINGS = 500
@@ -35,7 +35,7 @@ class History:
         points = outcome.placed.embedding[is_shown, : self.points.shape[2]]
         self.points[slots, number % TRAIL_READINGS, : points.shape[1]] = points
         place = slots, number % SCORED_READINGS
-        self.scored["time"][place] = number if batch.times is None else as_seconds(batch.times[rows])
+        self.scored["time"][place] = number if batch.times is None else batch.times[rows].clock
         self.scored["score"][place], self.scored["alarm"][place] = (
             outcome.alarm_score[rows],
             outcome.alarm[rows],

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from embedkit.core.device import DeviceLike, resolve_device
 from embedkit.core.extras import require
@@ -81,7 +81,7 @@ class Server:
     id_column: str | None = None
     time_column: str | None = None
     time_format: str | None = None
-    state: str | os.PathLike[str] | Literal["auto"] | None = "auto"
+    state: str | os.PathLike[str] | None = "auto"
     max_units: int | None = None
     device: DeviceLike = "cpu"
     n_jobs: int | None = None
@@ -134,9 +134,9 @@ class Server:
         device = resolve_device(self.device, n_rows=0)
         file = ModelFile(Path(self.model), partial(load, device=device, n_jobs=self.n_jobs))
         model = file.load()
-        state = (
-            file.path.with_suffix(".state.npz") if self.state == "auto" else self.state and Path(self.state)
-        )
+        state = None if self.state is None else Path(self.state)
+        if self.state == "auto":
+            state = file.path.with_suffix(".state.npz")
         try:
             check_targets([state], [file.path])
         except ValueError as error:

@@ -298,7 +298,6 @@ def test_format_1_models(name):
     assert Monitor(model).update(np.full((10, model.n_features_in_), 1e4)).alarm[5:].all()
 
 
-@pytest.mark.skipif(not hasattr(DynamicTSNE, "windower"), reason="needs windows")
 @pytest.mark.parametrize("window", [None, 8])
 def test_a_pooled_dynamic_map(window, tmp_path):
     ids = np.repeat(["a", "b"], 400)

@@ -110,3 +110,16 @@ def test_a_pooled_track_model_brings_its_own_id_and_time(stream, capsys):
     capsys.readouterr()
     _, said = stream(LATER[LATER.pump > "P06"], "", model="track.npz")
     assert "for P07 opened at 2025-03-01 04:" in said
+
+
+def test_raw_samples_are_judged_window_by_window(stream, capsys):
+    def signal(n, period):
+        shake = np.sin(2 * np.pi * np.arange(n) / period) + 0.2 * np.random.default_rng(n).normal(size=n)
+        return pd.DataFrame({"second": 100 * n + np.arange(n) // 10, "shake": shake.round(3)})
+
+    signal(3200, 8).to_csv("signal.csv", index=False)
+    assert run(shlex.split("track signal.csv --time second --window 16 -o paths.csv --model track.npz")) == 0
+    capsys.readouterr()
+    table, said = stream(pd.concat([signal(320, 8), signal(480, 3)]), "", model="track.npz")
+    assert table.score.notna().tolist() == [row % 16 == 15 for row in range(800)] and table.error.isna().all()
+    assert table.alarm.tolist() == [row >= 335 for row in range(800)] and "in shake band" in said
