@@ -33,9 +33,7 @@ def on_tep(model, runs):
     ]
     alone = normal[0].mean(), np.mean([flags[onset:] for flags, _ in faults])
     monitored = normal[1].alarm.mean(), np.mean([result.alarm[onset:] for _, result in faults])
-    print(
-        f"TEP: the cause is right in {np.mean(causes):.1%} of the {len(causes)} alarm rows among the first 100"
-    )
+    print(f"TEP: a right cause in {np.mean(causes):.0%} of the {len(causes)} alarms among 100 first rows")
     return [f"{false:.1%} / {found:.1%}" for false, found in (alone, monitored)]
 
 
@@ -47,7 +45,8 @@ def on_skab(estimator, healthy, runs):
 
     def f1_and_false(parts):
         found = np.concatenate(parts)
-        return f"{2 * (found & is_fault).sum() / (found.sum() + is_fault.sum()):.3f} / {found[~is_fault].mean():.1%}"
+        f1 = 2 * (found & is_fault).sum() / (found.sum() + is_fault.sum())
+        return f"{f1:.3f} / {found[~is_fault].mean():.1%}"
 
     faults = f1_and_false([flags for flags, _ in results]), f1_and_false([r.alarm for _, r in results])
     return [f"{flags.mean():.1%}", f"{result.alarm.mean():.1%}"], faults
