@@ -105,8 +105,6 @@ def split_results(source: Input) -> tuple[Columns, Input]:
     carried = source.table.carried
     names = carried.column_names
     first = next((j for j, name in enumerate(names) if name in ("novelty", "input_step")), len(names))
-    if "input_step" in names and names[first - 1] == "state":
-        first -= 1
     results = {name: _cells(source, name) for name in names[first:]}
     for name in results.keys() & _OPTION_OF_RESULT.keys():
         if not source.reader.numbers.is_numeric(carried[name]):

@@ -58,6 +58,11 @@ class Scene:
         return self.points.shape[1] == 3
 
     @property
+    def has_timeline(self) -> bool:
+        """Whether states are worth drawing along time: a single one is not."""
+        return self.timeline is not None and self.states is not None and self.states.nunique() > 1
+
+    @property
     def placed(self) -> np.ndarray:
         return ~np.isnan(self.points[:, 0])
 
@@ -193,7 +198,7 @@ def _states(scene: Scene) -> pd.Series | None:
 
 def _color(scene: Scene) -> pd.Series | None:
     """What the view asks for, or else the states. New groups have no label, so they stand in for one."""
-    view, color = scene.view, scene.states
+    view, color = scene.view, scene.states if scene.timeline is None or scene.has_timeline else None
     if view.color is not None:
         color = scene.column("color", view.color).rename(view.color_name or name_of(view.color))
     if scene.group is None or not (scene.group >= 0).any():

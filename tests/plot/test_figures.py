@@ -326,6 +326,21 @@ def test_states_are_named_on_the_map_and_follow_each_unit_along_time():
         assert colors_at(axes, probes) == [second, "#ffffff", first, first, second]
 
 
+def test_a_timeline_of_many_units_is_sorted_by_when_they_switch():
+    switch = np.random.default_rng(0).permutation(50) + 1
+    (ax,) = plot.timeline((np.arange(60)[:, None] >= switch).astype(int)).axes
+    early, late = legend_of(ax).values()
+    assert colors_at(ax, [[25.5, row] for row in (2, 10, 20, 30, 40, 47)]) == [late] * 3 + [early] * 3
+
+
+def test_a_figure_of_many_units_has_a_timeline_of_those_that_switch():
+    states = np.zeros((3, 50), int)
+    states[1:, 17] = states[2:, 4] = 1
+    _, strip = plot.trails(np.random.default_rng(0).normal(size=(3, 50, 2)), states=states).axes
+    assert [text.get_text() for text in strip.get_yticklabels()] == ["17", "4"]
+    assert "2 of 50 units" in strip.get_title("left")
+
+
 def test_times_keep_their_zone():
     times = pd.date_range("2024-06-01 09:00", periods=2, freq="h", tz="America/St_Johns")
     (bar,) = plot.trails([POINTS, POINTS + 1], times=times).axes[0].child_axes

@@ -15,10 +15,11 @@ from embedkit.plot import colors
 from embedkit.plot.figures.legends import LITERAL, draw_class_legend, draw_legend, legend_inches, printable
 from embedkit.plot.figures.marks import draw_novel, draw_points, draw_reference
 from embedkit.plot.figures.names import draw_names
-from embedkit.plot.figures.states import draw_timeline, timeline_inches
+from embedkit.plot.figures.states import draw_timeline, shown_units, timeline_inches
 from embedkit.plot.figures.trails import draw_trails
 from embedkit.plot.picture import grid_columns, scenes_of, time_coloring
 from embedkit.plot.scene import Scene, coordinates_of
+from embedkit.plot.units import unit_order
 from embedkit.plot.view import View
 
 _DOTS_PER_INCH = 200
@@ -79,7 +80,7 @@ def trails(embedding: MatrixLike, color: VectorLike = None, **options: Any) -> F
 
 
 def timeline(states: VectorLike, *, ax: Axes | None = None, **options: Any) -> Figure:
-    """Draw each unit's states along time. A figure of a view with `states` has this under its map.
+    """Draw every unit's states along time. A figure of a view with `states` has a timeline under its map.
 
     Parameters
     ----------
@@ -109,11 +110,14 @@ def timeline(states: VectorLike, *, ax: Axes | None = None, **options: Any) -> F
         nowhere = np.zeros((len(states), 2))
         if options.get("ids") is None and options.get("times") is None:
             options["times"] = np.arange(len(states))
-    (scene,), _ = scenes_of([View(nowhere, states=states, **options)])
+    (scene,), _ = scenes_of(
+        [View(nowhere, states, color_name="state", categorical=True, states=states, **options)]
+    )
     if scene.timeline is None:
         raise ValueError("No unit has a second reading: pass times, or ids that repeat.")
-    ax = ax or pyplot.subplots(figsize=(8, 0.6 + timeline_inches(scene)), layout="constrained")[1]
-    draw_timeline(ax, scene)
+    units = unit_order(scene)
+    ax = ax or pyplot.subplots(figsize=(8, 0.9 + timeline_inches(len(units))), layout="constrained")[1]
+    draw_timeline(ax, scene, scene.coloring, units)
     draw_class_legend(ax, scene.coloring.palette)
     return cast(Figure, ax.figure)
 
@@ -152,7 +156,8 @@ def save_figure(path: Path, views: Sequence[View], title: str | None, columns: i
 def _draw_panels(canvas: Figure, scenes: list[Scene], title: str | None, columns: int | None) -> Figure:
     columns = grid_columns(len(scenes), columns)
     rows = -(-len(scenes) // columns)
-    below = max(map(timeline_inches, scenes))
+    timelines = [shown_units(scene) if scene.has_timeline else np.empty(0, int) for scene in scenes]
+    below = max((timeline_inches(len(units)) for units in timelines if len(units)), default=0)
     heights = [_PANEL_INCHES + 0.4, below] if below else [_PANEL_INCHES + 0.4]
     grid = canvas.add_gridspec(rows * len(heights), columns, height_ratios=heights * rows)
     beside = np.zeros(columns)
@@ -167,9 +172,9 @@ def _draw_panels(canvas: Figure, scenes: list[Scene], title: str | None, columns
         ax.spines[:].set(visible=len(scenes) > 1, color=colors.REFERENCE, linewidth=0.6)
         if with_colors:
             beside[column] = max(beside[column], legend_inches(scene.coloring.palette))
-        if timeline_inches(scene) and scene.state_coloring is not None:
+        if len(timelines[index]) and scene.state_coloring is not None:
             strip = canvas.add_subplot(grid[2 * row + 1, column])
-            draw_timeline(strip, scene)
+            draw_timeline(strip, scene, scene.state_coloring, timelines[index])
             if scene.state_coloring is not scene.coloring:
                 draw_class_legend(strip, scene.state_coloring.palette)
     axis_room = 0.6 if below else 0.0

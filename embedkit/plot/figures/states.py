@@ -6,38 +6,50 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
-from embedkit.plot.columns import label, name_of, natural_order
+from embedkit.plot.columns import name_of
 from embedkit.plot.figures.legends import LITERAL, printable
 from embedkit.plot.figures.marks import MOST_VECTOR_MARKS
-from embedkit.plot.scene import Scene
+from embedkit.plot.scene import Coloring, Scene
 from embedkit.plot.times import Clock
+from embedkit.plot.units import MOST_UNITS_BY_NAME, unit_names, unit_order
 
-_MOST_NAMED_UNITS = 16
+_MOST_NAMED_UNITS = 40
 _MOST_BARS = 200_000
 _INCHES_PER_UNIT = 0.16
+_MOST_INCHES = 2.8
+_SMALLEST_INCHES_PER_UNIT = 0.1
 
 
-def timeline_inches(scene: Scene) -> float:
-    """The height of the scene's timeline; 0 if it has none."""
-    if scene.states is None or scene.timeline is None:
-        return 0.0
-    return 0.3 + _INCHES_PER_UNIT * min(len(scene.timeline.unit_ids), _MOST_NAMED_UNITS)
+def shown_units(scene: Scene) -> np.ndarray:
+    """From the top. Of many units only those that switch are shown, since the rest would be solid blocks."""
+    timeline, order = scene.timeline, unit_order(scene)
+    assert timeline is not None and scene.state_coloring is not None
+    if len(order) <= _MOST_NAMED_UNITS:
+        return order
+    state = scene.per_point(scene.state_coloring.codes)
+    switches = (timeline.previous >= 0) & (state != state[timeline.previous])
+    return order[np.isin(order, timeline.unit[switches])]
 
 
-def draw_timeline(ax: Axes, scene: Scene) -> None:
-    timeline, clock, states = scene.timeline, scene.clock, scene.state_coloring
-    assert timeline is not None and clock is not None and states is not None
-    ids = [label(unit) for unit in timeline.unit_ids.tolist()]
-    order = sorted(range(len(ids)), key=lambda unit: natural_order(ids[unit]))
-    path = timeline.path_order
-    unit, state = timeline.unit[path], scene.per_point(states.codes)[path]
+def timeline_inches(n_units: int) -> float:
+    for_names = _SMALLEST_INCHES_PER_UNIT * n_units if n_units <= _MOST_NAMED_UNITS else 0
+    return 0.3 + max(min(_INCHES_PER_UNIT * n_units, _MOST_INCHES), for_names)
+
+
+def draw_timeline(ax: Axes, scene: Scene, states: Coloring, units: np.ndarray) -> None:
+    timeline, clock = scene.timeline, scene.clock
+    assert timeline is not None and clock is not None
+    line_of_unit = np.full(len(timeline.unit_ids), -1)
+    line_of_unit[units] = np.arange(len(units))
+    path = timeline.path_order[line_of_unit[timeline.unit[timeline.path_order]] >= 0]
+    line, state = line_of_unit[timeline.unit[path]], scene.per_point(states.codes)[path]
     begins, ends = clock.spans(timeline)
 
-    first = np.flatnonzero((np.diff(unit, prepend=-1) != 0) | (np.diff(state, prepend=-1) != 0))
+    first = np.flatnonzero((np.diff(line, prepend=-1) != 0) | (np.diff(state, prepend=-1) != 0))
     left, right = begins[path[first]], ends[path[np.append(first[1:], len(path)) - 1]]
     kept = np.sort(np.argsort(left - right, kind="stable")[:_MOST_BARS])  # the rest are thinner than a pixel
     first, left, right = first[kept], left[kept], right[kept]
-    middle, half = np.argsort(order)[unit[first]], 0.4 if len(ids) <= 2 * _MOST_NAMED_UNITS else 0.5
+    middle, half = line[first], 0.4 if len(units) <= _MOST_NAMED_UNITS else 0.5
     corners = np.array(
         [(left, middle - half), (right, middle - half), (right, middle + half), (left, middle + half)]
     )
@@ -46,15 +58,21 @@ def draw_timeline(ax: Axes, scene: Scene) -> None:
     bars.set_rasterized(len(first) > MOST_VECTOR_MARKS)
     ax.add_collection(bars)
 
-    ax.set(xlim=(0, ends.max()), ylim=(len(ids) - 0.5, -0.5))
-    named = range(0, len(ids), -(-len(ids) // _MOST_NAMED_UNITS))
-    ax.set_yticks(named, [printable(ids[order[row]][:24], 24) for row in named], **LITERAL)
-    _set_time_ticks(ax, clock)
+    ax.set(xlim=(0, ends.max()), ylim=(len(units) - 0.5, -0.5))
     ax.set_xlabel(printable(name_of(scene.view.times) or "time", 40), fontsize=9, **LITERAL)
-    ax.set_ylabel(printable(name_of(scene.view.ids) or "unit", 20), fontsize=9, **LITERAL)
     ax.tick_params(labelsize=8)
-    ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right", "left"]].set_visible(False)
+    _set_time_ticks(ax, clock)
+    _set_unit_ticks(ax, unit_names(timeline), units, name_of(scene.view.ids) or "unit")
+
+
+def _set_unit_ticks(ax: Axes, names: list[str], units: np.ndarray, title: str) -> None:
+    named = units if len(units) <= _MOST_NAMED_UNITS else units[:0]
+    ax.set_yticks(range(len(named)), [printable(names[unit][-24:], 24) for unit in named], **LITERAL)
+    ax.tick_params(axis="y", length=0, labelsize=8 if len(units) <= MOST_UNITS_BY_NAME else 6)
+    ax.set_ylabel(printable(title if len(named) else f"{len(units):,} units", 20), fontsize=9, **LITERAL)
+    if len(units) < len(names):
+        ax.set_title(f"The {len(units):,} of {len(names):,} units that switch state", fontsize=9, loc="left")
 
 
 def _set_time_ticks(ax: Axes, clock: Clock) -> None:

@@ -21,6 +21,7 @@ class Finding(NamedTuple):
     columns: dict[str, pd.Series]
     leading: tuple[str, ...] = ()  # the rows' own columns that matter most here
     selects: str | None = None  # each entry stands for all rows that share its value in this column
+    of_units: bool = False  # an entry tells of its row's unit
 
 
 def findings_of(scene: Scene) -> list[Finding]:
@@ -69,7 +70,7 @@ def _changes(scene: Scene, timeline: Timeline) -> Finding:
         return _longest_steps(scene, timeline)
     moved, n_units = len(np.unique(timeline.unit[rows])), len(timeline.unit_ids)
     summary = f"{moved:,} of {counted(n_units, 'unit')} changed. Click an entry to follow its unit."
-    return Finding("Changes", summary if moved else "No unit changed.", rows, columns)
+    return Finding("Changes", summary if moved else "No unit changed.", rows, columns, of_units=True)
 
 
 def _given_changes(scene: Scene) -> tuple[np.ndarray, dict[str, pd.Series]]:

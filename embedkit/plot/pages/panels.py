@@ -1,6 +1,5 @@
 """What a page knows about each map: its points, columns, neighbours and findings."""
 
-import re
 from collections.abc import Callable, Hashable
 from functools import partial
 
@@ -9,23 +8,21 @@ import pandas as pd
 
 from embedkit.data.labels import on_host
 from embedkit.data.time.timeline import Timeline, split_frames
-from embedkit.data.time.times import Times
-from embedkit.data.types import VectorLike
 from embedkit.data.validation import as_matrix, column_names
 from embedkit.plot import colors
-from embedkit.plot.columns import label, name_of, named_columns
 from embedkit.plot.names import Name, Namer
 from embedkit.plot.pages import encoding
+from embedkit.plot.pages.columns import color_column, columns_of, key_column, name_among
 from embedkit.plot.pages.encoding import Json, packed, packed_codes
 from embedkit.plot.pages.findings import findings_of
 from embedkit.plot.pages.thumbnails import thumbnails
 from embedkit.plot.picture import time_coloring
 from embedkit.plot.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, is_placement
+from embedkit.plot.units import unit_names, unit_order
 
 _MOST_FEATURE_VALUES = 50_000_000
 _NEIGHBORS = 5
 _MOST_SEARCHED_ROWS = 200_000  # beyond, a search in the data would take far longer than the page
-_ID_NAME = re.compile(r"(?i)(^|[\W_])(id|name|barcode)$")
 
 
 class PageData:
@@ -62,8 +59,8 @@ class PageData:
             "size": scene.marker_size(n_shown + n_reference // 20),
             "readingSize": scene.marker_size(len(scene.points)),
             "columns": [{"name": name, **column} for name, column in columns.items()],
-            "key": _name_among(scene, view.ids, "id") if view.ids is not None else _key(scene),
-            "color": _color_name(scene),
+            "key": name_among(scene, view.ids, "id") if view.ids is not None else key_column(scene),
+            "color": color_column(scene),
             "names": _names(scene, namer.names()),
             "novel": None if scene.novelty is None else packed(scene.novel, "uint8"),
             "reference": None if scene.reference is None else self._reference(scene, scene.reference),
@@ -86,8 +83,8 @@ class PageData:
     def _columns(self, scene: Scene, namer: Namer | None) -> dict[str, Json]:
         """The columns by name. With a `namer`, each also gets colours and names for its clusters."""
         columns: dict[str, Json] = {}
-        color_name = _color_name(scene)
-        for name, (source, column) in _columns_of(scene).items():
+        color_name = color_column(scene)
+        for name, (source, column) in columns_of(scene).items():
             key = (id(source), name)
             columns[name] = {"cells": self._share(key, partial(encoding.cells, column))}
             if namer is None:
@@ -116,23 +113,20 @@ class PageData:
         """Also adds the units and times to `columns`, unless they are there already."""
         view, clock, n_units = scene.view, scene.clock, len(timeline.unit_ids)
         assert clock is not None
-        ids, unit = (
-            [label(unit) for unit in timeline.unit_ids.tolist()],
-            timeline.unit[: scene.n_stacked_units],
-        )
+        ids, unit = unit_names(timeline), timeline.unit[: scene.n_stacked_units]
         units = self._share((scene, "units"), lambda: encoding.text_cells(unit, ids, False))
         frames = self._share(
             (scene, "frames"), lambda: encoding.text_cells(timeline.frame, clock.labels(), True)
         )
-        unit_name = _name_among(scene, view.ids, "unit" if view.ids is None else "id")
-        time_name = _name_among(scene, view.times, "time")
+        unit_name = name_among(scene, view.ids, "unit" if view.ids is None else "id")
+        time_name = name_among(scene, view.times, "time")
         if (view.ids is not None or n_units > 1) and unit_name not in columns:
             by_unit = colors.categories(pd.Series(ids), unit_name, colors.ClassColors())
             columns[unit_name] = {
                 "cells": units,
                 "coloring": self._share_coloring(Coloring(by_unit[0], by_unit[1][unit])),
             }
-        if time_name != _color_name(scene):
+        if time_name != color_column(scene):
             by_time = self._share_coloring(time_coloring(scene, time_name))
             columns[time_name] = {
                 "cells": frames,
@@ -141,14 +135,15 @@ class PageData:
                 "names": [],
             }
         has_paths = n_units <= MOST_UNITS_WITH_PATHS
-        spans = list(clock.spans(timeline)) if has_paths or scene.states is not None else []
+        spans = list(clock.spans(timeline)) if has_paths or scene.has_timeline else []
         return {
             "units": units,
             "frames": frames,
             "unitName": unit_name,
             "timeName": time_name,
             "hasPaths": has_paths,
-            "hasStates": scene.states is not None,
+            "unitOrder": packed_codes(unit_order(scene)) if spans else None,
+            "hasStates": scene.has_timeline,
             "spans": [packed(part / spans[1].max(), "float32") for part in spans],
         }
 
@@ -156,7 +151,7 @@ class PageData:
         return {
             "points": _scaled(scene, reference.points),
             "size": scene.marker_size(len(reference.points)),
-            "key": _key(reference),
+            "key": key_column(reference),
             "columns": [{"name": name, **column} for name, column in self._columns(reference, None).items()],
         }
 
@@ -176,70 +171,6 @@ def check_feature_count(n_values: int) -> None:
         raise ValueError(
             f"A page holds {_MOST_FEATURE_VALUES:,} feature values, not {n_values:,}. Use fewer rows."
         )
-
-
-def _columns_of(scene: Scene) -> dict[str, tuple[object, pd.Series]]:
-    """A scene's columns by name, each with the object that it came from."""
-    view, own = scene.view, {}
-    if view.ids is not None and scene.timeline is None:
-        own[_name_among(scene, view.ids, "id")] = scene.column("ids", view.ids)
-    if scene.color is not None:
-        own[_color_name(scene) or ""] = scene.color
-    hover = {
-        name: (view.hover, scene.column("hover", cells)) for name, cells in named_columns(view.hover).items()
-    }
-    columns = {name: (scene, column) for name, column in own.items()} | hover
-    for name, column in _results(scene).items():
-        # A user's column of this name that holds something else is kept beside the result.
-        if name in hover and not _same(hover[name][1], column):
-            columns[f"input_{name}"] = hover[name]
-        columns[name] = (scene, column)
-    return columns
-
-
-def _results(scene: Scene) -> dict[str, pd.Series]:
-    results = {"state": scene.states, "score": scene.score, "novelty": scene.novelty, "group": scene.group}
-    return {name: pd.Series(values) for name, values in results.items() if values is not None}
-
-
-def _same(one: pd.Series, other: pd.Series) -> bool:
-    if len(one) != len(other):
-        return False
-    known = other.notna()
-    return bool(one[known].notna().all()) and np.array_equal(one[known].to_numpy(), other[known].to_numpy())
-
-
-def _color_name(scene: Scene) -> str | None:
-    if scene.color is None:
-        return None
-    name, result = scene.color.name or "colour", _results(scene).get(scene.color.name)
-    is_other = scene.view.color is not None and result is not None and not _same(scene.color, result)
-    return f"input_{name}" if is_other else name
-
-
-def _name_among(scene: Scene, values: VectorLike, default: str) -> str:
-    """The name of ids or times: their own, or that of the hover column which repeats them."""
-    if (
-        values is not None
-        and not isinstance(values, Times)
-        and name_of(values) is None
-        and scene.n_stacked_units is None
-    ):
-        for name, column in named_columns(scene.view.hover).items():
-            if len(column) == len(values) and np.array_equal(on_host(column).astype(object), on_host(values)):
-                return name
-    return name_of(values) or default
-
-
-def _key(scene: Scene) -> str | None:
-    """The first column that tells all rows apart, other than a measurement. One called id goes first."""
-    columns = named_columns(scene.view.hover)
-    for name, values in sorted(columns.items(), key=lambda column: not _ID_NAME.search(column[0])):
-        column = scene.column("hover", values)
-        is_measured = column.dtype.kind == "f" and (column % 1 != 0).any()
-        if not is_measured and column.head(1000).is_unique and column.is_unique:
-            return name
-    return None
 
 
 def _neighbors(scene: Scene) -> Json | None:

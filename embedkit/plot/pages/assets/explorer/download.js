@@ -23,12 +23,10 @@ function downloadRows(panel, rows) {
   const decimals = Math.max(0, Math.min(100, 6 - Math.floor(Math.log10(data.half))));
   const columns = [
     ...panel.rows.columns,
-    ...data.points
-      .slice(0, data.dimensions)
-      .map((axis, k) => ({
-        name: `tsne_${k + 1}`,
-        value: (row) => Number((data.centre[k] + data.half * axis[row]).toFixed(decimals)),
-      })),
+    ...data.points.slice(0, data.dimensions).map((axis, k) => ({
+      name: `tsne_${k + 1}`,
+      value: (row) => Number((data.centre[k] + data.half * axis[row]).toFixed(decimals)),
+    })),
     ...(features?.names ?? []).map((name, j) => ({ name, value: (row) => featureValue(features, row, j) })),
   ];
   const line = (cells) => `${cells.map(csvCell).join(",")}\r\n`;

@@ -27,12 +27,11 @@ class Panel {
     this.timeline = this.player && this.paths.spans.length ? new Timeline(this) : null;
     figure
       .querySelector(".controls")
-      .append(...[this.timeline?.canvas, this.player?.box, this.legend.box].filter(Boolean));
+      .append(...[this.timeline?.box, this.player?.box, this.legend.box].filter(Boolean));
 
     this.plain = { name: "one colour", coloring: { colors: [colors.plain], codes: [0] } };
-    this.openingColumn =
-      this.rows.named(data.color ?? (this.paths?.hasPaths ? this.paths.timeName : null)) ?? this.plain;
-    this.setColors(this.openingColumn);
+    const opening = data.color ?? (this.paths?.hasPaths ? this.paths.timeName : null);
+    this.setColors(this.rows.named(opening) ?? this.plain);
     // Markers are sized for the map's box.
     new ResizeObserver(() => this.stillLayers && this.resize()).observe(this.map.box);
   }
@@ -45,10 +44,7 @@ class Panel {
     this.colorColumn = column;
     this.legend.fill();
     this.map.legend = this.legend.content;
-    // A strip of one colour per unit, or of time itself, would say nothing.
-    const isPerReading =
-      this.coloring.codes.length === this.rows.count && column.name !== this.paths?.timeName;
-    if (this.timeline) this.timeline.canvas.hidden = !isPerReading;
+    this.timeline?.chooseColors();
   }
 
   colorBy(column) {
@@ -78,7 +74,7 @@ class Panel {
     this.boxSize = this.map.boxSize().join();
     this.stillLayers = this.layers.still();
     this.pathMarks = this.layers.pathMarks();
-    if (this.timeline && !this.timeline.canvas.hidden) this.timeline.paint();
+    this.timeline?.paint();
     return this.draw();
   }
 
@@ -87,7 +83,7 @@ class Panel {
     // The clusters of many moving units are named where they end up.
     const areNamed = !paths || paths.hasPaths || this.moment === paths.times.length - 1;
     const names = colorColumn.names?.length ? colorColumn.names : data.names;
-    if (this.timeline && !this.timeline.canvas.hidden) this.timeline.draw();
+    this.timeline?.draw();
     return this.map.draw(
       [...this.stillLayers, ...this.layers.moving(), ...this.layers.pin()],
       [...this.pathMarks, ...(areNamed ? names : [])],

@@ -1,17 +1,21 @@
-// The strip under a map over time: a line for each unit, in the colours of the map. A click pins a reading.
+// The strip under a map over time: a line for each unit, in the map's colours or else by state.
+// A click pins a reading.
 
 const UNIT_PIXELS = 14;
-const MOST_TIMELINE_PIXELS = 130;
+const MOST_TIMELINE_PIXELS = 140;
+const NAMED_UNIT_PIXELS = 10;
 const ID_PIXELS = 68;
 
 class Timeline {
   canvas = element("canvas", { className: "timeline", ariaLabel: "Each unit along time" });
+  key = element("div", { className: "legend" });
+  box = element("div", {}, this.canvas, this.key);
   bars = element("canvas");
 
   constructor(panel) {
     const { paths } = (this.panel = panel);
     [this.begins, this.ends] = paths.spans;
-    this.units = [...paths.ids.keys()].sort((a, b) => naturalOrder(paths.ids[a], paths.ids[b]));
+    this.units = paths.unitOrder;
     this.height = Math.min(MOST_TIMELINE_PIXELS, Math.max(24, UNIT_PIXELS * this.units.length));
     this.step = this.height / this.units.length;
     this.canvas.style.height = `${this.height}px`;
@@ -20,6 +24,24 @@ class Timeline {
     this.canvas.onpointermove = (event) => panel.showTooltip(this.rowAt(event));
     this.canvas.onpointerleave = () => tooltip.hide();
     this.canvas.onclick = (event) => panel.focus.pin(this.rowAt(event));
+  }
+
+  // Time itself, or a colour that no unit ever changes, would say nothing here.
+  chooseColors() {
+    const { paths, colorColumn, rows } = this.panel;
+    const { codes } = colorColumn.coloring;
+    const changes = (path) => path.some((row) => entry(codes, row) !== entry(codes, path[0]));
+    const isTelling = colorColumn.name !== paths.timeName && paths.paths.some(changes);
+    const column = isTelling ? colorColumn : paths.hasStates && rows.named("state");
+    this.coloring = column?.coloring;
+    this.box.hidden = !column;
+    this.key.hidden = !column || column === colorColumn;
+    if (this.key.hidden) return;
+    const { legend, colors } = this.coloring;
+    const keys = Object.entries(legend).map(([code, text]) =>
+      element("span", {}, swatch(colors[code]), text),
+    );
+    this.key.replaceChildren(element("b", {}, "state"), ...keys);
   }
 
   x(time) {
@@ -46,7 +68,7 @@ class Timeline {
   }
 
   drawUnit(context, unit, top, height) {
-    const { paths, coloring } = this.panel;
+    const [{ paths }, { coloring }] = [this.panel, this];
     const width = this.canvas.clientWidth - ID_PIXELS;
     for (const { first, last } of paths.episodes(paths.paths[unit], (row) => entry(coloring.codes, row))) {
       context.fillStyle = coloring.colors[entry(coloring.codes, first)];
@@ -66,17 +88,20 @@ class Timeline {
 
   // After a change of colours or size.
   paint() {
+    if (this.box.hidden) return;
     const context = this.context(this.bars);
-    const every = Math.ceil(13 / this.step);
+    const areNamed = this.step >= NAMED_UNIT_PIXELS;
     this.units.forEach((unit, line) => {
       this.drawUnit(context, unit, line * this.step, this.step > 5 ? this.step - 2 : this.step + 0.5);
-      const middle = (line + 0.5) * this.step;
-      if (line % every === Math.floor(every / 2) && middle < this.height - 5)
-        this.drawId(context, unit, middle);
+      if (areNamed) this.drawId(context, unit, (line + 0.5) * this.step);
     });
+    context.fillStyle = "#667085";
+    if (!areNamed)
+      context.fillText(formatCount(this.units.length, "unit"), ID_PIXELS - 6, this.height / 2, ID_PIXELS - 8);
   }
 
   draw() {
+    if (this.box.hidden) return;
     const { paths, focus, moment } = this.panel;
     const context = this.context(this.canvas);
     context.globalAlpha = focus.pinned === null ? 1 : 0.2;
