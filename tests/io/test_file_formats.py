@@ -209,6 +209,7 @@ COUNTERS = {
     "wraps": np.arange(N) % 16,
     "lossy": np.delete(np.arange(500, 500 + 5 * (N + 3), 5), [4, 9, 30]),
     "shuffled": RNG.permutation(N) + 1000,
+    "engine": np.arange(N) // 7 + 1,
     "time": np.arange(N) * 0.1,
     "logged": 1.7e9 + RNG.uniform(1, 9, N).cumsum().round(3),
     "nanos": 1_700_000_000_000_000_000 + RNG.integers(1, 10**9, N).cumsum(),
@@ -220,6 +221,7 @@ MEASUREMENTS = {
     "age": np.sort(RNG.integers(18, 90, N)),
     "bytes": RNG.integers(10**9, 2 * 10**9, N),
     "wavelength": np.linspace(0.4, 0.7, N),
+    "step": np.arange(N) // 30,
     "switch": np.arange(N) % 2,
     "anomaly": X[:, 0],
     "x": RNG.integers(0, 99, N),
@@ -235,7 +237,7 @@ def test_counters_times_and_labels_are_carried(read, name):
 
     table = read(write(COUNTERS), name)
     np.testing.assert_array_equal(table.features, X)
-    assert "(counters): wraps, lossy, shuffled, time" in table.summary
+    assert "(counters): wraps, lossy, shuffled, engine, time" in table.summary
     assert "(epoch times): logged, nanos, created_at" in table.summary
     assert read(write(MEASUREMENTS), name).feature_names == [*NAMES, *MEASUREMENTS]
     assert read(write(COUNTERS), name, Choice(features=["a,wraps"])).feature_names == ["a", "wraps"]

@@ -166,6 +166,8 @@ def _counters(values: np.ndarray, names: list[str]) -> dict[str, str]:
     usual = np.median(np.nan_to_num(steps[:100]), axis=0)
     # Counters skip rows, wrap around and start again for each unit.
     is_even = (usual != 0) & ((abs(steps - usual) <= 1e-3 * abs(usual)).mean(axis=0) >= 0.75)
+    # The numbers of units or frames start at 0 or 1, and go up by one after each run of rows.
+    is_even |= np.isin(values[0], (0, 1)) & np.isin(steps, (0, 1)).all(axis=0) & (values[-1] >= 5)
     # Serial numbers come in any order, and never repeat where chance would make a dozen pairs alike.
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
     is_serial = is_whole & (len(values) ** 2 > 24 * (ends[1] - ends[0]))
