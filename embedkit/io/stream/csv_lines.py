@@ -43,7 +43,7 @@ class CsvCodec(Codec):
                 raise
             self.problem = f": {error}"
             return False
-        self.dialect, self.names, self.first_names = dialect, names, names
+        self.dialect, self.names, self.first_names, self.numbers = dialect, names, names, self.roles.numbers
         self.features, self.start, self.totals = self.roles.features, self.start * named, Totals()
         return True
 
@@ -60,7 +60,7 @@ class CsvCodec(Codec):
 
     def parse(self, lines: list[Line]) -> Iterator[Rows]:
         """Files that are sent one after another each bring a header, perhaps with the columns moved."""
-        lines, start = [line for line in lines if line[1].strip(BLANK + self.dialect.delimiter)], 0
+        lines, start = [line for line in lines if line[1].strip(self.dialect.delimiter + BLANK)], 0
         for row, (_, text) in enumerate(lines if self.start else ()):
             if not _NUMBER_CELL.search(text) and (names := self._as_header(text)):
                 rows = self._read(lines[start : row + 1])
@@ -79,13 +79,13 @@ class CsvCodec(Codec):
         return names if fits and len(set(names)) == len(names) else []
 
     def _read(self, lines: list[Line]) -> Rows:
-        texts = [text for _, text in lines]
+        numbers, texts = [number for number, _ in lines], [text for _, text in lines]
         # A line that was cut off in transit must not pass for one that omits its last cells.
         cells, errors = self.dialect.split_all(texts, self.names, len(self.names))
         errors |= {row: problem for row, problem in enumerate(map(unreadable, texts)) if problem}
         for name in set(self.first_names) - set(self.names):  # gone from a later header
             cells = cells.append_column(name, [[""] * len(cells)])
-        block = Block(cells.select(self.first_names), numbers := [number for number, _ in lines])
+        block = Block(cells.select(self.first_names), numbers)
         values, carried = self.roles.split(block)
         rows = Rows(values, carried, numbers, errors, self).check(partial(self.roles.complaint, block))
         for row in self.totals.find(values, carried, footer=False):

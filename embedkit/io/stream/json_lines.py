@@ -46,10 +46,12 @@ class JsonCodec(Codec):
         """The line's features. Its other keys go into `carried`."""
         if problem := unreadable(text):
             raise ValueError(problem)
-        with suppress(msgspec.DecodeError):  # known keys are three times as quick as a dictionary
+        try:  # known keys are three times as quick as a dictionary
             if self.usual and (fields := msgspec.structs.astuple(self.usual.decode(text))):
-                carried.update(zip(self.others, fields[self.width :], strict=True))
+                carried.update(zip(self.others, fields[self.width :]))  # noqa: B905 (a keyword slows it)
                 return fields[: self.width]
+        except msgspec.DecodeError:
+            pass
         if type(values := decode_json(text)) is dict:
             self.features = self.features or self._find_features(values)
             carried.update(flattened(values) if self.is_nested else values)

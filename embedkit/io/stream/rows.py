@@ -82,6 +82,5 @@ class Rows:
 
 
 def unreadable(text: str) -> str | None:
-    if len(text) >= MAX_LINE:
-        return f"longer than the limit of {MAX_LINE:,} characters"
-    return "not text in the stream's encoding: pass --encoding" if "\ufffd" in text else None
+    problem = "not text in the stream's encoding: pass --encoding" if "\ufffd" in text else None
+    return problem if len(text) < MAX_LINE else f"longer than the limit of {MAX_LINE:,} characters"

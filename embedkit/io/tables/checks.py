@@ -14,7 +14,7 @@ _MEAN = r"(?i)^\s*(average|avg|mean|mittelwert):?\s*$"
 _LABEL_COLUMNS = 8
 _FOOTER_ROWS = 4
 _GAP_CODE = re.compile(r"-\d+|-?9[9.]*9(\.25)?|32767|65535|.*e\+[23]\d")
-_SAMPLE_CELLS = 250_000
+_SAMPLE_CELLS = 100_000
 
 
 class Totals:
@@ -29,8 +29,8 @@ class Totals:
 
         With `footer`, also a row near the end that alone is called a mean, and is one.
         """
-        means = _rows_called(_MEAN, carried) if footer else []
-        means = means if len(means) == 1 and means[0] >= len(values) - _FOOTER_ROWS else []
+        means = _rows_called(_MEAN, carried) if footer and _rows_called(_MEAN, carried[-_FOOTER_ROWS:]) else []
+        means = means if len(means) == 1 else []
         found, start = [], 0
         for row in sorted({*_rows_called(_SUM, carried), *means}):
             self._add(values[start:row])
@@ -68,9 +68,9 @@ def refuse_gap_codes(values: np.ndarray, places: list[str]) -> None:
     """Refuses a number such as -200 or 9999 that recurs in a column, far from all its other values."""
     sample = np.asfortranarray(values[:: values.size // _SAMPLE_CELLS + 1])
     for ends in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
-        suspects = {j: str(ends[j]).removesuffix(".0") for j in np.flatnonzero((sample == ends).sum(0) >= 3)}
-        for j, code in suspects.items():
-            distances = abs(sample[:, j] - float(ends[j])) if _GAP_CODE.fullmatch(code) else np.zeros(0)
+        codes = {j: str(ends[j]).removesuffix(".0") for j in np.flatnonzero((sample == ends).sum(0) >= 3)}
+        for j, code in (item for item in codes.items() if _GAP_CODE.fullmatch(item[1])):
+            distances = abs(sample[:, j] - float(ends[j]))
             if len(rest := np.unique(distances[distances > 0])) >= 5 and rest[0] > rest[-1] - rest[0]:
                 advice = f"pass --na-values {code} if that stands for a gap, or else --na-values none"
                 raise ValueError(f"{places[j]} often holds {code}, far from all else in it: {advice}")

@@ -82,7 +82,8 @@ def uncommented(cells: list[str]) -> list[str]:
 
 
 def _holds_numbers(cells: list[str]) -> bool:
-    return 2 * sum(map(is_quantity, cells)) > sum(not is_missing(cell) for cell in cells)
+    """Whether numbers outnumber words. Gaps do not count."""
+    return sum(1 if is_quantity(cell) else is_missing(cell) - 1 for cell in cells) > 0
 
 
 def _title_length(above: list[list[str]], width: int) -> int:

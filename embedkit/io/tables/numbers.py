@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 _SPACES = " \u00a0\u202f'’"
 _CURRENCY = "$€£¥"
+_TEXT_TYPES = (pa.string().id, pa.large_string().id)
 _SAMPLE_CELLS = 20_000
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -51,7 +52,7 @@ def read_cell(text: str, gap: str = _GAP.pattern) -> float:
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
-    return column.type in (pa.string(), pa.large_string())
+    return column.type.id in _TEXT_TYPES
 
 
 def matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
@@ -60,7 +61,7 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 def end_to_end(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """The cells of the columns of text as one column. Work on it is quick however wide the table is."""
-    texts = [c if c.type == pa.string() else c.cast(pa.string()) for c in columns if is_text(c)]
+    texts = [c if c.type.id == _TEXT_TYPES[0] else c.cast(pa.string()) for c in columns if is_text(c)]
     return pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
 
 

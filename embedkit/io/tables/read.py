@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from warnings import warn
 
 import numpy as np
@@ -117,9 +116,10 @@ class TableReader:
         self.roles = choose_features(first, self.options, self.choice)
         self.numbers, totals, n_rows = self.roles.numbers, Totals(), 0
         names = list(self.choice.model_names or self.roles.features)
+        is_plain = first.matrix is None and not self.roles.vector_width
         for block in chain([first], blocks):
             values, carried = self.roles.split(block)
-            for row in totals.find(values, carried, footer=True) if block.matrix is None else ():
+            for row in totals.find(values, carried, footer=True) if is_plain else ():
                 raise ValueError(f"{block.place(row)} is a row of totals, not an observation: delete it")
             values = prepared(values, self.choice)
             if (gaps := self._rows_with_gaps(values, block)).size and self.choice.missing == "drop":
@@ -131,7 +131,7 @@ class TableReader:
         if self.dropped:
             warn(f"{self.path}: dropped {len(self.dropped):,} of {n_rows:,} rows for gaps", stacklevel=1)
 
-    def _rows_with_gaps(self, values: Any, block: Block) -> np.ndarray:
+    def _rows_with_gaps(self, values: np.ndarray | sparse.csr_array, block: Block) -> np.ndarray:
         """Refuses a cell that is no number, and a gap unless the user has said what to do about gaps."""
         stored = values.data if sparse.issparse(values) else values
         if np.isfinite(stored).all():

@@ -95,7 +95,7 @@ class Source:
 
 def first_lines(lines: Iterator[Line], count: int = 1000) -> list[Line]:
     """The next `count` lines, or fewer if they are very long."""
-    return [*islice(lines, 8), *take_lines(islice(lines, count), 1 << 20)]
+    return [*islice(lines, 8), *take_lines(islice(lines, count), 1 << 18)]
 
 
 def take_lines(lines: Iterator[Line], size: int | None = None) -> list[Line]:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +47,7 @@ def class_column(carried: pa.Table) -> str | None:
     """The column that looks most like classes: by its name, or else by having few distinct cells."""
     names, most = carried.column_names, min(MAX_CLASSES, len(carried) // 2)
     few = (name for name in names if 1 < len(set(as_keys(carried[name]))) <= most)
-    return next(chain(filter(_LABEL.fullmatch, names), few), None)
+    return next(filter(_LABEL.fullmatch, names), None) or next(few, None)
 
 
 def as_times(column: pa.ChunkedArray, numbers: NumberReader, time_format: str | None = None) -> Times:

@@ -1,7 +1,6 @@
 """Files of arrays: NumPy's, MATLAB's and Matrix Market."""
 
 import io
-import math
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -69,9 +68,9 @@ def _archive_blocks(arrays: dict[str, Any], source: Source) -> Iterator[Block]:
 def _array_blocks(array: Any, carried: dict[str, np.ndarray], source: Source) -> Iterator[Block]:
     if array.dtype.kind not in "biuf" or not array.shape or 0 in array.shape[1:]:
         raise ValueError(f"the array must hold rows of numbers, not {array.dtype} of shape {array.shape}")
-    shape = array.shape[0], math.prod(array.shape[1:])
+    shape = array.shape[0], int(np.prod(array.shape[1:]))
     if source.options.frames and len(array.shape) == 3:
-        shape = math.prod(array.shape[:2]), array.shape[2]
+        shape = array.shape[0] * array.shape[1], array.shape[2]
         frame, unit = np.divmod(np.arange(shape[0]), array.shape[1])
         carried = {"frame": frame, "unit": unit} | {name: values[unit] for name, values in carried.items()}
     return matrix_blocks(array.reshape(shape), carried)

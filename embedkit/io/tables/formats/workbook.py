@@ -7,7 +7,6 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from embedkit.io.tables.dialect import BLANK, Dialect
 from embedkit.io.tables.formats.delimited import table_blocks
-from embedkit.io.tables.layout import HEAD_ROWS
 from embedkit.io.tables.numbers import is_quantity
 from embedkit.io.tables.table import Block, choose_entry
 from embedkit.io.tables.text import Source
@@ -33,7 +32,7 @@ def _choose_sheet(workbook: CalamineWorkbook, key: str | None) -> CalamineSheet:
 
 
 def _has_numbers(sheet: CalamineSheet) -> bool:
-    return any(is_quantity(str(value)) for row in sheet.to_python(nrows=HEAD_ROWS) for value in row)
+    return any(is_quantity(str(value)) for row in sheet.to_python(nrows=200) for value in row)
 
 
 def _text(value: object) -> str:
