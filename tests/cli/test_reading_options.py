@@ -68,3 +68,19 @@ def test_the_largest_column_is_called_as_options_call_it(cli):
 def test_doubtful_options_are_refused(cli, option):
     FRAME.to_csv("rows.csv", index=False)
     assert option.split()[0] in cli(f"fit rows.csv {option}", status=1)[1]
+
+
+CLOCK = pd.date_range("2021-01-01", periods=60, freq="10min")
+TRACKED = {
+    "--time Date,Time": (FRAME.assign(Date=CLOCK.date, Time=CLOCK.time), 60),
+    "--time day --interval 1d": (FRAME.assign(day=pd.date_range("2021-01-01", periods=20).repeat(3)), 20),
+    "--time RECORD --interval 5": (FRAME.assign(RECORD=range(60)), 12),
+}
+
+
+@pytest.mark.parametrize("options", TRACKED)
+def test_one_sensors_file_is_tracked(cli, options):
+    frame, n_frames = TRACKED[options]
+    frame.to_csv("sensor.csv", index=False)
+    table, messages = cli(f"track sensor.csv {options}")
+    assert f"{n_frames} frames" in messages and np.isfinite(table[XY]).all(axis=None) and len(table) == 60

@@ -29,8 +29,8 @@ class Totals:
 
         With `footer`, also a row near the end that alone is called a mean, and is one.
         """
-        means = _rows_called(_MEAN, carried) if footer and _rows_called(_MEAN, carried[-_FOOTER_ROWS:]) else []
-        means = means if len(means) == 1 else []
+        has_mean = footer and _rows_called(_MEAN, carried[-_FOOTER_ROWS:])
+        means = rows if has_mean and len(rows := _rows_called(_MEAN, carried)) == 1 else []
         found, start = [], 0
         for row in sorted({*_rows_called(_SUM, carried), *means}):
             self._add(values[start:row])

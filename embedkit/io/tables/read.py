@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 from warnings import warn
 
 import numpy as np
@@ -131,12 +132,11 @@ class TableReader:
         if self.dropped:
             warn(f"{self.path}: dropped {len(self.dropped):,} of {n_rows:,} rows for gaps", stacklevel=1)
 
-    def _rows_with_gaps(self, values: np.ndarray | sparse.csr_array, block: Block) -> np.ndarray:
+    def _rows_with_gaps(self, values: Any, block: Block) -> np.ndarray:
         """Refuses a cell that is no number, and a gap unless the user has said what to do about gaps."""
         stored = values.data if sparse.issparse(values) else values
-        if np.isfinite(stored).all():
+        if not (bad := ~np.isfinite(stored)).any():
             return np.empty(0, int)
-        bad = ~np.isfinite(stored)
         rows, columns = np.nonzero(bad) if stored is values else (axis[bad] for axis in values.tocoo().coords)
         is_fault = np.isinf(stored[bad])
         if self.choice.missing and not is_fault.any():
