@@ -2,7 +2,11 @@
 
 published   preservation and movement correlation on cartolastd and sorts (needs --data)
 gaussians   Rauber's shrinking Gaussians, beside independent maps and AlignedUMAP
-turbofan    engines from health to failure, pooled (needs --data)
+turbofan    engines from health to failure; the cost of an update (needs --data)
+states      machines that switch among five states, beside a Gaussian HMM
+tep         runs of the Tennessee Eastman process as units (needs --data)
+held_out    data with no part in the defaults: SKAB's pump; novelty of cartolastd's units (needs --data)
+million     one sensor: time and memory against the number of readings
 scaling     frames of 10,000 units: time and memory against the number of frames
 """
 
@@ -12,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from harness import report, runner, scoring
+from harness.sensors import skab
 
 # Averaged from the result files of Vernier et al.'s benchmark of dynamic projections, whose
 # methods were tuned for each data set. Preservation / movement correlation on cartolastd and on sorts.
@@ -121,25 +126,41 @@ def gaussians(args: argparse.Namespace) -> None:
     report.draw(maps, labels, "dynamic/gaussians.png", columns=4, inches=2.4)
 
 
-def engines(sensors: np.ndarray, engine: np.ndarray, cycle: np.ndarray, stability: Any) -> Callable[[], Any]:
+def engines(
+    sensors: np.ndarray, engine: np.ndarray, cycle: np.ndarray, settings: dict[str, Any]
+) -> Callable[[], Any]:
     from embedkit import DynamicTSNE
 
-    model = DynamicTSNE(scope="pooled", scale=True, stability=stability)
+    def fit() -> DynamicTSNE:
+        return DynamicTSNE(scale=True, **settings).fit(sensors, ids=engine, times=cycle)
 
-    def fit() -> tuple[np.ndarray, np.ndarray]:
-        return model.fit_transform(sensors, ids=engine, times=cycle), model.steps_.map_step
-
-    fit()
+    DynamicTSNE(scale=True, **settings).fit(sensors[:8000], ids=engine[:8000], times=cycle[:8000])
     return fit
+
+
+def later_readings(
+    sensors: np.ndarray, ids: np.ndarray, times: np.ndarray, new: np.ndarray
+) -> Callable[[], Any]:
+    from embedkit import DynamicTSNE
+
+    def fitted(rows: np.ndarray) -> DynamicTSNE:
+        return DynamicTSNE(scale=True).fit(sensors[rows], ids=ids[rows], times=times[rows])
+
+    fitted(np.flatnonzero(~new)[:3000]).update(sensors[new][:500], ids=ids[new][:500], time=times[new][:500])
+    model = fitted(~new)
+    return lambda: (model.embedding_, model.update(sensors[new], ids=ids[new], time=times[new]), model.steps_)
+
+
+def relative_step(map_step: np.ndarray, Y: np.ndarray) -> str:
+    return f"{np.nanmean(map_step) / np.sqrt(Y.var(axis=0).sum()):.3f}"
 
 
 def turbofan(args: argparse.Namespace) -> None:
     import pandas as pd
-    from sklearn.model_selection import GroupKFold, cross_val_score
     from sklearn.neighbors import KNeighborsRegressor
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.preprocessing import scale
 
-    from embedkit import DynamicTSNE
+    from embedkit import plot
 
     table = pd.read_csv(args.data / "turbofan.csv")
     sensors, engine, cycle = (
@@ -147,48 +168,197 @@ def turbofan(args: argparse.Namespace) -> None:
     )
     life = (table.groupby("engine").cycle.transform("max") - table.cycle).clip(upper=125).to_numpy(float)
 
-    def held_out_r2(points: np.ndarray) -> str:
-        scores = cross_val_score(KNeighborsRegressor(30), points, life, groups=engine, cv=GroupKFold(5))
-        return f"{scores.mean():.3f}"
+    def r2(points: np.ndarray, scored: np.ndarray = engine % 2 == 1) -> str:
+        reader = KNeighborsRegressor(300).fit(points[~scored], life[~scored])
+        return f"{reader.score(points[scored], life[scored]):.3f}"
 
-    scaled = StandardScaler().fit_transform(sensors)
-    truth = scoring.input_neighbors(scaled, 10)
-    rows, maps = [["the sensors themselves", held_out_r2(scaled), "", "", "", "", ""]], {}
-    for name, stability in {"default": "auto", "stability=0": 0}.items():
-        run = runner.run(engines, sensors, engine, cycle, stability, limit=args.limit)
-        Y, steps = run.value
-        step, recall = np.nanmean(steps), scoring.overlap(truth, scoring.map_neighbors(Y, 10))
-        # The mean includes hops to and from the island, which are real and which no link holds back.
-        relative = np.array([step, np.nanmedian(steps)]) / np.sqrt(Y.var(axis=0).sum())
-        shares = [f"{share:.3f}" for share in (*relative, recall)]
-        rows.append([name, held_out_r2(Y), f"{step:.2f}", *shares, f"{run.seconds:.2f}"])
-        maps[name] = Y
+    rows, views = [["the sensors themselves", r2(scale(sensors)), "", ""]], []
+    for name, settings in {
+        "default": {},
+        "smooth=False": {"smooth": False},
+        'scope="frame"': {"scope": "frame"},
+    }.items():
+        run = runner.run(engines, sensors, engine, cycle, settings, limit=args.limit)
+        model, Y = run.value, run.value.embedding_
+        rows.append([name, r2(Y), relative_step(model.steps_.map_step, Y), f"{run.seconds:.2f}"])
+        if not settings:
+            stages = pd.Series(life).groupby(model.states_).agg(["size", "mean"]).round()
+            print("Readings and mean remaining life by state:", stages.to_numpy(int).tolist())
+            few = engine <= 8
+            paths = {"ids": engine[few], "times": cycle[few], "states": model.states_[few]}
+            views = [
+                plot.View(Y, life, color_name="remaining life", title="100 engines"),
+                plot.View(Y[few], reference=Y, title="The paths of eight", **paths),
+            ]
+    plot.save(report.output_path("dynamic/turbofan.png"), *views)
 
-    # Stricter: the held-out engines have no part in the map, and arrive by update.
-    old, new = engine <= 80, engine > 80
-    model = DynamicTSNE(scope="pooled", scale=True).fit(sensors[old], ids=engine[old], times=cycle[old])
-    placed = model.update(sensors[new], ids=engine[new], time=cycle[new])
-    score = KNeighborsRegressor(30).fit(model.embedding_, life[old]).score(placed, life[new])
-    rows.append(
-        ["20 engines by update", f"{score:.3f}", f"{np.nanmean(model.steps_.map_step):.2f}", "", "", "", ""]
+    new = engine > engine[-9500]
+    run = runner.run(later_readings, sensors, engine, cycle, new, limit=args.limit)
+    old, placed, steps = run.value
+    figures = r2(np.concatenate([old, placed]), new), relative_step(steps.map_step, old), f"{run.seconds:.2f}"
+    rows.append([f"{new.sum():,} readings of further engines, by update", *figures])
+    report.print_table(["turbofan", "R² of life", "mean step / radius", "seconds"], rows)
+
+
+def machines(n_units: int, n_readings: int, distance: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """(readings, units, 8) in noise of unit variance, and the true states, which last 80 readings on average.
+
+    The five states lie at random, `distance` apart on average. The noise of a reading is 2.8 long.
+    """
+    from scipy.spatial.distance import pdist
+
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(5, 8))
+    hops = (rng.random((n_readings, n_units)) < 1 / 80) * rng.integers(1, 5, (n_readings, n_units))
+    truth = (rng.integers(5, size=n_units) + hops.cumsum(axis=0)) % 5
+    return centres[truth] * distance / pdist(centres).mean() + rng.normal(size=(*truth.shape, 8)), truth
+
+
+def markov_states(frames: np.ndarray) -> np.ndarray:
+    """By the likeliest of five Gaussian hidden Markov models, which are told the number of states."""
+    from hmmlearn.hmm import GaussianHMM
+
+    n_readings, n_units, width = frames.shape
+    paths, lengths = frames.swapaxes(0, 1).reshape(-1, width), [n_readings] * n_units
+    models = [GaussianHMM(5, n_iter=100, random_state=seed).fit(paths, lengths) for seed in range(5)]
+    best = max(models, key=lambda model: model.score(paths, lengths))
+    return best.predict(paths, lengths).reshape(n_units, n_readings).T
+
+
+def jumps_shown(Y: np.ndarray, truth: np.ndarray, old: np.ndarray, old_truth: np.ndarray) -> float:
+    """The share of switches whose unit lies among the new state's points by its third reading there."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    region = KNeighborsClassifier(300).fit(old.reshape(-1, 2), old_truth.ravel())
+    shown = region.predict(Y.reshape(-1, 2)).reshape(truth.shape) == truth
+    first, second, third = (truth[lag : len(truth) - 3 + lag] for lag in (1, 2, 3))
+    return float(shown[3:][(first != truth[:-3]) & (first == second) & (first == third)].mean())
+
+
+def states(args: argparse.Namespace) -> None:
+    from sklearn.metrics import adjusted_rand_score
+
+    from embedkit import DynamicTSNE, plot
+
+    rows = []
+    for distance in (3, 4, 6):
+        scores = []
+        for seed in range(100, 105):
+            frames, truth = machines(10, 1200, distance, seed)
+            model, (old, new) = DynamicTSNE().fit(frames[:600]), np.split(truth, 2)
+            Y, found, count = model.embedding_, model.states_, model.n_states_
+            peer = markov_states(frames[:600]) if args.peers else found * 0
+            later = model.update(frames[600:])
+            pairs = (old, found), (old, peer), (new, model.states_)
+            agreement = [adjusted_rand_score(true.ravel(), guess.ravel()) for true, guess in pairs]
+            scores.append([count, *agreement, jumps_shown(Y, old, Y, old), jumps_shown(later, new, Y, old)])
+        if distance == 4:
+            plot.save(report.output_path("dynamic/states.png"), plot.View(Y, states=found))
+        counts, *others = np.transpose(scores)
+        figures = [f"{column.mean():.3f} ({column.min():.3f})" for column in others]
+        rows.append([distance, " ".join(f"{count:.0f}" for count in counts), *figures])
+    header = [
+        "distance",
+        "states found",
+        "ARI",
+        "ARI, HMM",
+        "ARI, update",
+        "jumps shown",
+        "jumps shown, update",
+    ]
+    report.print_table(header, rows)
+
+
+def tep(args: argparse.Namespace) -> None:
+    from embedkit import DynamicTSNE, plot
+
+    data = np.load(args.data / "tep.npz")
+    faults = [1, 2, 4, 5, 6, 7]
+    names = ["normal", *(f"fault {number}" for number in faults)]
+    frames = np.stack([data["normal"], *data["faults"][np.array(faults) - 1]], axis=1)
+
+    def departures(states: np.ndarray, normal: int) -> list[str]:
+        return [str(np.argmax(away)) if away.any() else "never" for away in (states != normal).T]
+
+    model = DynamicTSNE(scale=True).fit(frames, ids=names)
+    view = plot.View(model.embedding_, names, color_name="run", ids=names, states=model.states_)
+    plot.save(report.output_path("dynamic/tep.png"), view)
+    report.print_table(
+        ["leaves the normal state at", *names], [["one fit", *departures(model.states_, model.states_[0, 0])]]
     )
-    steps = ["mean step", "mean step / radius", "median step / radius"]
-    report.print_table(["turbofan", "R² of life", *steps, "recall@10", "seconds"], rows)
-    draw_engines(maps, life, engine)
+
+    model = DynamicTSNE(scale=True).fit(
+        np.concatenate([data["train"], data["normal"]]), ids=np.repeat([-1, 0], [500, 960])
+    )
+    model.update(data["faults"].swapaxes(0, 1), ids=np.arange(1, 22))
+    report.print_table(["fault", *map(str, range(1, 22))], [["by update", *departures(model.states_, 0)]])
 
 
-def draw_engines(maps: dict[str, np.ndarray], life: np.ndarray, engine: np.ndarray) -> None:
-    from matplotlib.figure import Figure
+def held_out(args: argparse.Namespace) -> None:
+    from embedkit import DynamicTSNE, plot
 
-    figure = Figure(figsize=(9.6, 4.4), layout="constrained")
-    for axes, (title, Y) in zip(figure.subplots(1, len(maps)), maps.items(), strict=True):
-        dots = axes.scatter(*Y.T, c=life, s=2, linewidths=0)
-        path = Y[engine == 1]
-        axes.plot(*path.T, color="red", linewidth=0.5)
-        axes.plot(*path[-1], "kX", markersize=9)
-        axes.set(title=f"{title}: engine 1 up to its failure", xticks=[], yticks=[], aspect="equal")
-    figure.colorbar(dots, label="remaining life (cycles, capped)")
-    figure.savefig(report.output_path("dynamic/turbofan.png"), dpi=90)
+    runs = skab(args.data)[1]
+    X, is_fault = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+    run = np.repeat(np.arange(len(runs)), [len(labels) for _, labels in runs])
+    rows = []
+    for name, settings in {"default": {}, "smooth=False": {"smooth": False}}.items():
+        model = DynamicTSNE(scale=True, **settings).fit(X, ids=run)
+        Y, changes = model.embedding_, model.changes_
+        edges = np.flatnonzero((np.diff(is_fault) != 0) & (np.diff(run) == 0)) + 1
+        near = np.abs(changes.row[:, None] - edges).min(axis=1) <= 60
+        step = relative_step(model.steps_.map_step, Y)
+        rows.append(
+            [name, model.scope_, step, model.n_states_, len(model.episodes_), f"{near.sum()} of {len(runs)}"]
+        )
+        plot.save(report.output_path(f"dynamic/skab {name}.png"), plot.View(Y, ids=run, states=model.states_))
+    header = [
+        "SKAB",
+        "scope",
+        "mean step / radius",
+        "states",
+        "episodes",
+        "change within 60 s of a fault's edge",
+    ]
+    report.print_table(header, rows)
+
+    frames, rows = np.load(args.data / "cartolastd.npz")["frames"], []
+    units = np.random.default_rng(0).permutation(frames.shape[1])
+    for scope in ("frame", "pooled"):
+        model = DynamicTSNE(scope=scope).fit(frames[:, units[:500]])
+        model.update(frames[:, units[500:]], ids=np.arange(500, len(units)))
+        rows.append([scope, f"{np.mean(model.novelty_ > 0.99):.1%}"])
+    report.print_table(["cartolastd", "readings of held-out units flagged"], rows)
+
+
+def one_sensor(n_readings: int, n_later: int = 0) -> Callable[[], Any]:
+    """A fit, or an update with the last `n_later` readings."""
+    from embedkit import DynamicTSNE
+
+    X = machines(1, n_readings, 4, 100)[0][:, 0].astype(np.float32)
+    DynamicTSNE().fit(X[:15_000]).update(X[:100])
+    if n_later:
+        model = DynamicTSNE().fit(X[:-n_later])
+        return lambda: model.update(X[-n_later:])
+    model = DynamicTSNE()
+    return lambda: (model.fit_transform(X), model.states_)
+
+
+def million(args: argparse.Namespace) -> None:
+    from sklearn.metrics import adjusted_rand_score
+
+    rows = []
+    for n_readings in args.readings:
+        run, truth = (
+            runner.run(one_sensor, n_readings, limit=args.limit),
+            machines(1, n_readings, 4, 100)[1][:, 0],
+        )
+        Y, found = run.value
+        figures = f"{run.seconds:.1f}", f"{run.peak_mb:.0f}", f"{adjusted_rand_score(truth, found):.3f}"
+        rows.append([f"fit of {n_readings:,}", *figures])
+        report.draw({f"{n_readings:,} readings": Y}, truth, f"dynamic/sensor {n_readings}.png")
+    run = runner.run(one_sensor, args.readings[0], 9500, limit=args.limit)
+    rows.append([f"update with the last 9,500 of {args.readings[0]:,}", f"{run.seconds:.2f}", "", ""])
+    report.print_table(["one sensor", "seconds", "peak MB", "ARI"], rows)
 
 
 def scaling(args: argparse.Namespace) -> None:
@@ -208,17 +378,24 @@ def scaling(args: argparse.Namespace) -> None:
     report.print_table([f"frames of {args.units:,}", "seconds", "per frame", "CPU seconds", "peak MB"], rows)
 
 
-PARTS = {part.__name__: part for part in (published, gaussians, turbofan, scaling)}
+PARTS = {
+    part.__name__: part for part in (published, gaussians, turbofan, states, tep, held_out, million, scaling)
+}
 
 if __name__ == "__main__":
     options = report.parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    options.add_argument("--no-peers", dest="peers", action="store_false", help="leave out AlignedUMAP")
+    options.add_argument(
+        "--no-peers", dest="peers", action="store_false", help="leave out AlignedUMAP and the HMM"
+    )
+    options.add_argument(
+        "--readings", nargs="+", type=int, default=[20_000, 100_000, 1_000_000], help="for million"
+    )
     options.add_argument("--frames", nargs="+", type=int, default=[10, 30, 100], help="for scaling")
     options.add_argument("--units", type=int, default=10_000, help="for scaling")
     args = options.parse_args()
-    if args.data is None and {"published", "turbofan"} & set(args.parts):
-        options.error("published and turbofan need --data, with cartolastd.npz, sorts.npz and turbofan.csv")
+    if args.data is None and {"published", "turbofan", "tep", "held_out"} & set(args.parts):
+        options.error("published, turbofan, tep and held_out need --data")
     for part in args.parts:
         PARTS[part](args)
         print()

@@ -219,3 +219,11 @@ def test_place_leaves_a_pooled_model_as_it_is():
     np.testing.assert_array_equal(model.update(frames[200]), untouched.update(frames[200]))
     with pytest.raises(ValueError, match="update"):
         DynamicTSNE().fit(FRAMES).place(FRAMES[0])
+
+
+def test_single_readings_are_not_novel_on_a_map_of_their_means():
+    rows = np.random.default_rng(0).normal(size=(1500, 4))
+    model = DynamicTSNE(interval=10).fit(rows[:1000])
+    model.update(rows[1000:], time=np.arange(1000, 1500))
+    assert (model.novelty_ > 0.99).mean() < 0.04
+    np.testing.assert_array_equal(model.place(rows[1000:]).novelty, model.novelty_)

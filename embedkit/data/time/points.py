@@ -20,6 +20,7 @@ class Points:
     timeline: Timeline
     values: Matrix
     of_row: np.ndarray  # each row's point
+    row_values: Matrix  # before any were averaged
 
     @classmethod
     def of(cls, rows: Timeline, values: Matrix, interval: Interval | None = None) -> "Points":
@@ -27,13 +28,13 @@ class Points:
         timeline, of_row = rows.points(interval if len(rows.unit) else None)
         order, counts = np.lexsort((rows.frame, of_row)), np.bincount(of_row)
         if len(counts) == len(order):
-            return cls(timeline, values[order], of_row)
+            return cls(timeline, values[order], of_row, values)
         sums = scipy.sparse.csr_array((np.ones(len(order)), order, np.cumsum([0, *counts])))
         if is_sparse(values):
-            return cls(timeline, scipy.sparse.csr_array(sums @ values / counts[:, None]), of_row)
+            return cls(timeline, scipy.sparse.csr_array(sums @ values / counts[:, None]), of_row, values)
         known = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
-            return cls(timeline, sums @ np.where(known, values, 0) / (sums @ known), of_row)
+            return cls(timeline, sums @ np.where(known, values, 0) / (sums @ known), of_row, values)
 
     def on_common_ticks(self, gap: float) -> "Points":
         """Frames that follow each other at once and share no unit become one, at the first of their times."""
@@ -51,7 +52,7 @@ class Points:
         ticks, of_point = timeline.in_bins(moved)
         if ticks.n_frames == timeline.n_frames:
             return self
-        return Points(ticks, self.values[np.argsort(of_point)], of_point[self.of_row])
+        return Points(ticks, self.values[np.argsort(of_point)], of_point[self.of_row], self.row_values)
 
 
 def usual_gap(gaps: np.ndarray) -> float:

@@ -35,10 +35,11 @@ from embedkit.data.validation import device_of, like_input
 from embedkit.novelty.detector import Detector
 from embedkit.strategies.dynamic.online import history
 from embedkit.strategies.dynamic.online.arrivals import Arrival, UnitNames, sort_out
-from embedkit.strategies.dynamic.online.extension import with_readings
+from embedkit.strategies.dynamic.online.extension import move_units, with_readings
 from embedkit.strategies.dynamic.online.last_readings import LastReadings
 from embedkit.strategies.dynamic.online.state import Mapped, UpdateState
-from embedkit.strategies.dynamic.preparation import along_paths, path_gaps, prepare
+from embedkit.strategies.dynamic.preparation import Preparation, along_paths, path_gaps, prepare
+from embedkit.strategies.dynamic.problem import Solution
 from embedkit.strategies.dynamic.results import Steps, SweepPoint, sweep_point
 from embedkit.strategies.dynamic.settings import default_stability
 from embedkit.strategies.dynamic.signal.model import SignalModel
@@ -179,6 +180,8 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
     episodes_: Episodes | None = None
     transitions_: Transitions | None = None
     changes_: Changes | None = None
+    novelty_: np.ndarray | None = None
+    score_: np.ndarray | None = None
     n_states_ = 0
 
     def __init__(
@@ -252,39 +255,25 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings, rows = self._read(X, ids, times)
             prepared = prepare(self, readings, rows)
-            problem, points, timeline = prepared.problem, prepared.points, prepared.points.timeline
+            problem, points = prepared.problem, prepared.points
             solution = problem.solve(problem.settings.stability, callback, points.of_row)
-            mapped = Mapped(solution.points, problem.steps, step_lengths(solution.points, timeline.previous))
-            self._update_state, self._signal = UpdateState.after(problem, solution), prepared.signal
-            self._fingerprints, self._windows = (
-                Fingerprints().including(rows, readings.values),
-                prepared.windows,
-            )
-            self._n_unnamed_units, self._index_ids = UnitNames.of(readings, ids)
-            self.episodes_ = Episodes.of(timeline, prepared.states)
-            self._last_readings = history.after_fit(
-                prepared, solution.points, self.episodes_, self.missing == "fill"
-            )
+            map_steps = step_lengths(solution.points, points.timeline.previous)
+            self.episodes_ = Episodes.of(points.timeline, prepared.states)
+            self._keep_for_updates(prepared, solution, self.episodes_)
+            self._fingerprints = Fingerprints().including(rows, readings.values)
+        self._n_unnamed_units, self._index_ids = UnitNames.of(readings, ids)
 
-            self._adopt_space(prepared.space, problem.settings.n_components)
-            self._prepare_detector(points.values, units=timeline.unit)
-        if self._windows is not None:  # callers bring samples, not the features of windows
-            self._adopt_space(self._windows.samples, problem.settings.n_components)
-            self.space_ = prepared.space
-
-        arrival = Arrival(
-            readings, points, points.of_row, prepared.rows, rows.ids[prepared.rows], prepared.windows
+        result_ids = rows.ids[prepared.rows]
+        arrival = Arrival(readings, points, points.of_row, prepared.rows, result_ids, prepared.windows)
+        self.embedding_ = self._report(
+            arrival, Mapped(solution.points, problem.steps, map_steps), prepared.states
         )
-        self.embedding_ = self._report(arrival, mapped, prepared.states)
         self.embedding_states_, self.changes_ = self.states_, prepared.changes
         self.transitions_, self.new_states_ = Transitions.of(self.episodes_), np.empty(0, np.int64)
-        self.scope_, self.stability_ = (
-            "pooled" if problem.settings.pooled else "frame",
-            problem.settings.stability,
-        )
+        self.scope_ = "pooled" if problem.settings.pooled else "frame"
+        self.stability_ = problem.settings.stability
         self.kl_divergence_, self.n_iter_ = solution.kl_divergence, solution.n_iter
-        self.novelty_: np.ndarray | None = None
-        self.score_: np.ndarray | None = None
+        self.novelty_ = self.score_ = None
         return self
 
     def fit_transform(
@@ -320,27 +309,21 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         check_is_fitted(self)
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             arrival = self._arrival(X, ids, time, self._fingerprints)
-            n_states, values = self.n_states_, arrival.points.values
-            score = novelty = np.empty(0, np.float32)
-            mapped = Mapped(np.empty((0, self._n_features_out), np.float32), score, score)
-            states = np.empty(0, np.int64)
-            if values.shape[0]:
-                self._update_state.check_order(self._last_readings, arrival.points.timeline)
-                score, novelty = self.detector_.assess(values)
-                mapped, states = self._take_in(arrival, callback)
-            elif self._signal is not None:
-                self.episodes_ = Episodes.of(arrival.points.timeline, states)
+            n_states, timeline = self.n_states_, arrival.points.timeline
+            if len(timeline.unit):
+                self._update_state.check_order(self._last_readings, timeline)
+            score, novelty = self._assess(arrival)
+            mapped, states = self._take_in(arrival, callback)
         self._windows, self._fingerprints = arrival.windows, arrival.fingerprints
-        self.novelty_, self.score_ = arrival.per_row(novelty), arrival.per_row(score)
         embedding = self._report(arrival, mapped, states)
-        self.new_states_ = np.arange(n_states, self.n_states_)
+        self.score_, self.novelty_, self.new_states_ = score, novelty, np.arange(n_states, self.n_states_)
         return embedding
 
     def extend(self, X: MatrixLike, *, ids: VectorLike = None, time: VectorLike = None) -> Self:
         """A pooled map that has grown to hold these readings too, with an island for each new state.
 
-        The readings count as ordinary from then on. They are taken in as by `update`, unless they were
-        already: the usual course is to update, see a new state, and extend with the same readings.
+        The readings count as ordinary from then on. They are taken in as by `update`, which skips those
+        it knows: the usual course is to update, see a new state, and extend with the same readings and times.
 
         Parameters
         ----------
@@ -402,17 +385,36 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             problem = prepare(self, *self._read(X, ids, times)).problem
             if stabilities is None:
-                middle = problem.settings.stability or default_stability(
-                    problem.settings.pooled, self.weights
-                )
+                settings = problem.settings
+                middle = settings.stability or default_stability(settings.pooled, settings.weights)
                 chosen = [0.0, *(middle * 4.0**power for power in range(-2, 3))]
             return [sweep_point(problem, stability, callback) for stability in chosen]
 
     def _read(self, X: MatrixLike, ids: VectorLike, times: VectorLike) -> tuple[Readings, Timeline]:
         readings = Readings.of(X, gaps=check_missing(self.missing, self.metric))
-        return readings, readings.timeline(
-            ids, times, repeats=self.interval is not None or self.window is not None
+        are_combined = self.interval is not None or self.window is not None
+        return readings, readings.timeline(ids, times, repeats=are_combined)
+
+    def _keep_for_updates(self, prepared: Preparation, solution: Solution, episodes: Episodes) -> None:
+        points, n_components = prepared.points, prepared.problem.settings.n_components
+        self._update_state = UpdateState.after(prepared.problem, solution)
+        self._last_readings = history.after_fit(prepared, solution.points, episodes, self.missing == "fill")
+        self._signal, self._windows = prepared.signal, prepared.windows
+        # Callers bring samples, so those are the input that scikit-learn's attributes describe.
+        self._adopt_space(prepared.space if self._windows is None else self._windows.samples, n_components)
+        self.space_ = prepared.space
+        # New rows are judged one by one, and scatter more than the means of bins.
+        in_order = np.argsort(points.of_row, kind="stable")
+        self._prepare_detector(
+            points.row_values[in_order], units=points.timeline.unit[points.of_row[in_order]]
         )
+
+    def _assess(self, arrival: Arrival) -> tuple[np.ndarray, np.ndarray]:
+        """Each result row's score and novelty."""
+        results = np.full((2, len(arrival.of_row)), np.nan, np.float32)
+        if (is_mapped := arrival.of_row >= 0).any():
+            results[:, is_mapped] = self.detector_.assess(arrival.points.row_values)
+        return results[0], results[1]
 
     def _arrival(
         self, X: MatrixLike, ids: VectorLike, time: VectorLike, seen: Fingerprints | None
@@ -431,6 +433,10 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         """Fill, filter and map an update's points, and remember what later ones need."""
         state, past, signal = self._update_state, self._last_readings, self._signal
         timeline, values, kept = arrival.points.timeline, arrival.points.values, {}
+        if not len(timeline.unit):
+            states = np.empty(0, np.int64)
+            self.episodes_ = signal and Episodes.of(timeline, states)
+            return Mapped(np.empty((0, self._n_features_out), np.float32), *np.empty((2, 0))), states
         if self.missing == "fill" and not is_sparse(values):
             values, kept["recent"] = history.carry_over_gaps(past, timeline, values)
         features, states = self._fitted_space().apply(self._filled(values)), np.empty(0, np.int64)
@@ -451,18 +457,18 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
     def _grow(self, arrival: Arrival) -> None:
         state, signal, timeline = self._update_state, self._signal, arrival.points.timeline
         assert state.reference is not None and signal is not None
-        along, values = timeline.path_order, arrival.points.values
+        along = timeline.path_order
         features = self._fitted_space().apply(self._filled(along_paths(arrival.points)))
         tracked = signal.review(features[along], path_gaps(timeline.gaps, state.statistics.gap)[along])
         features, states = tracked.features[np.argsort(along)], tracked.states[np.argsort(along)]
         old_points, old_states = _as_rows(self.embedding_, 2), _as_rows(self.embedding_states_, 1)
         is_mapped = np.isin(np.arange(signal.n_states), old_states)
         state.reference, points = with_readings(state.reference, features, states, is_mapped)
-        history.move_last_points(self._last_readings, timeline, points)
+        move_units(self._last_readings, state.reference, np.unique(states[~is_mapped[states]]))
 
-        score, novelty = self.detector_.assess(values)
-        self.novelty_, self.score_ = arrival.per_row(novelty), arrival.per_row(score)
-        self.detector_, self.episodes_ = self.detector_.including(values), Episodes.of(timeline, states)
+        self.score_, self.novelty_ = self._assess(arrival)
+        self.detector_ = self.detector_.including(arrival.points.row_values)
+        self.episodes_ = Episodes.of(timeline, states)
         steps = state.settings.steps(features, timeline.previous), step_lengths(points, timeline.previous)
         self._report(arrival, Mapped(points, *steps), states)
         example = arrival.readings.example
@@ -481,7 +487,10 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
 
     def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
         if (reference := self._update_state.reference) is None:
-            raise ValueError("In the frame scope a row has a place only within its frame: use `update`.")
+            raise ValueError(
+                "In the frame scope a row has a place only within its frame: use `update`, or "
+                "`embedkit track --resume`, or fit with the pooled scope."
+            )
         with computing(self.n_jobs):
             features = self._fitted_space().apply(values)
             features = features if self._signal is None else self._signal.without_past(features)
@@ -506,7 +515,5 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
 
 def _as_rows(result: Output, ndim: int) -> np.ndarray:
     """A result in any of the input's forms, with one row per reading."""
-    rows = (
-        np.concatenate([on_host(frame) for frame in result]) if isinstance(result, list) else on_host(result)
-    )
+    rows = np.concatenate(list(map(on_host, result))) if isinstance(result, list) else on_host(result)
     return rows if rows.ndim == ndim else rows.reshape(-1, *rows.shape[2:])

@@ -4,6 +4,7 @@ import numpy as np
 
 from embedkit.data.matrices import dense
 from embedkit.data.types import Matrix
+from embedkit.strategies.dynamic.online.last_readings import LastReadings
 from embedkit.strategies.frozen.batch import extended
 from embedkit.strategies.frozen.batch.placing import move_to_islands
 from embedkit.strategies.frozen.reference import ReferenceMap
@@ -22,3 +23,11 @@ def with_readings(
         move_to_islands(reference, fields, dense(features), group, reference.index.n_rows)
     points = fields["embedding"]
     return extended(reference, features, points), points.cpu().numpy()
+
+
+def move_units(last_readings: LastReadings, reference: ReferenceMap, states: np.ndarray) -> None:
+    """Units that are in these states go on from their new islands. A link would hold them on the old map."""
+    last = last_readings.to_arrays()
+    if (units := np.flatnonzero(np.isin(last["state"], states))).size:
+        points = reference.collect(last["features"][units], ["embedding"])["embedding"]
+        last_readings.remember(last["ids"][units], points=points.cpu().numpy())

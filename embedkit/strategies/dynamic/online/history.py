@@ -54,11 +54,3 @@ def state_fields(memory: Memory, episodes: Episodes) -> dict[str, np.ndarray]:
     """What `recall_memory` and `open_episodes` will ask for."""
     start, readings = episodes.start[episodes.is_open], episodes.readings[episodes.is_open]
     return {**memory._asdict(), "episode_start": start, "episode_readings": readings}
-
-
-def move_last_points(last_readings: LastReadings, timeline: Timeline, points: np.ndarray) -> None:
-    """Those of the points that are their unit's latest reading become where it goes on from."""
-    last, ids = timeline.path_order[timeline.path_ends[1]], timeline.unit_ids
-    times = timeline.times.values[last]
-    is_latest = last_readings.knows(ids) & (times == last_readings.recall("times", ids, times))
-    last_readings.remember(ids[is_latest], points=points[last[is_latest]])

@@ -1,5 +1,6 @@
 """Groups of filtered readings that have empty space between them: the candidates for states."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ _DOUBT = 12  # a group of this many independent readings is taken to have twice 
 _WIDEST = 1.5  # times the spread of the better known of two groups, which a broad one must not swallow
 _FLEET = 6  # units; fewer do not show how much units differ anyway
 _LIKE_UNITS = 3
+_LONG_AGO = 50  # readings
 _UNIT_SPACINGS = 2.5
 _VISIT = 0.05  # the share of a unit's readings that shows it to have been in a group
 
@@ -65,7 +67,7 @@ def distinct_groups(
         pieces = fcluster(tree, size, "monocrit", monocrit=tree[:, 3].copy())
     else:
         pieces = start[sample.rows]
-    groups = _Groups(points, _numbered(pieces), sample, separation, _unit_spacing(distances, sample.unit))
+    groups = _Groups(points, _numbered(pieces), sample, separation, _unit_spacing(distances, sample))
     label = groups.joined()
     sizes = np.bincount(label)
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
@@ -77,15 +79,22 @@ def _numbered(codes: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_inverse=True)[1]
 
 
-def _unit_spacing(distances: np.ndarray, unit: np.ndarray) -> float:
-    """How near a unit usually comes to the few others that are most like it. `unit` is sorted."""
+def _unit_spacing(distances: np.ndarray, sample: Sample) -> float:
+    """How near a unit usually comes to the few that are most like it, less how near it comes to its past."""
     from scipy.spatial.distance import squareform
 
-    firsts = np.flatnonzero(np.diff(unit, prepend=-1))
+    firsts = np.flatnonzero(np.diff(sample.unit, prepend=-1))
     if len(firsts) < _FLEET:
         return 0.0
-    closest = np.minimum.reduceat(np.minimum.reduceat(squareform(distances), firsts, axis=1), firsts)
-    return float(np.median(np.partition(closest, _LIKE_UNITS)[:, _LIKE_UNITS]))
+    table = squareform(distances)
+    for first, stop in pairwise([*firsts, len(table)]):
+        rows = sample.rows[first:stop]
+        table[first:stop, first:stop][np.abs(rows[:, None] - rows) < _LONG_AGO] = np.inf
+    closest = np.minimum.reduceat(np.minimum.reduceat(table, firsts, axis=1), firsts)
+    to_own = np.median(np.nan_to_num(closest.diagonal(), posinf=0))
+    np.fill_diagonal(closest, np.inf)
+    to_others = np.median(np.partition(closest, _LIKE_UNITS - 1)[:, _LIKE_UNITS - 1])
+    return float(np.sqrt(max(to_others**2 - to_own**2, 0)))
 
 
 class _Groups:

@@ -12,6 +12,7 @@ from embedkit.strategies.dynamic.signal.markov import HIGHEST_RATE, StateModel, 
 # once the Markov model has found the switches.
 _WARY, _DISTINCT = 2.5, 4.0
 _SHORTEST_STAY = 3  # readings, on average
+_NEARLY_ALL = 0.95
 _STAGES = 3
 _FEWEST_TRAVELLERS = 6
 _LEAST_TRAVEL = 3  # in standard deviations of the noise
@@ -37,9 +38,13 @@ def find_states(
         sample = Sample.of(levels, np.isinf(gaps).cumsum(), (transform.T * level_filter.drift) @ transform)
         states = _decoded(readings, gaps, *distinct_groups(levels, sample, _WARY))
         if states.any():
-            levels = level_filter.smoothed(readings, gaps, jumps | switches(states, gaps)).mean @ transform
-            states = _decoded(readings, gaps, *distinct_groups(levels, sample, _DISTINCT, states))
-        states = _by_size(states) if states.any() else _stages(readings, smoothed, gaps)
+            smoothed = level_filter.smoothed(readings, gaps, jumps | switches(states, gaps)).mean
+            states = _decoded(
+                readings, gaps, *distinct_groups(smoothed @ transform, sample, _DISTINCT, states)
+            )
+        if np.mean(states == 0) > _NEARLY_ALL:
+            stages = _stages(readings, smoothed, gaps)
+            states = np.unique(np.where(states, states + _STAGES, stages), return_inverse=True)[1]
     model = StateModel.estimate(readings, states, _rate(states, gaps))
     model.calibrate(readings, states, gaps)
     return model, states
