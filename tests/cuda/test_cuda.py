@@ -139,8 +139,12 @@ def test_the_host_does_not_wait_at_every_step(simulated, small_thresholds, fit):
 
 def test_training_waits_once_an_epoch(simulated):
     waits = []
-    ParametricTSNE(device="cuda", callback=lambda _: waits.append(simulated.waits.total())).fit(X[:200])
-    assert np.quantile(np.diff(waits), 0.8) <= 2
+    net = ParametricTSNE(
+        device="cuda", batch_size=16, callback=lambda _: waits.append(simulated.waits.total())
+    )
+    net.fit(X[:200])
+    per_epoch = np.diff(waits)[:-1]  # the last epoch also fits the offsets
+    assert np.median(per_epoch) == 1 and per_epoch.max() <= 3  # a search for candidates waits twice
 
 
 def test_insertion_does_not_wait_at_every_step(simulated):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,8 @@ from embedkit import TSNE, ParametricTSNE
 from embedkit.affinity import Affinities
 from embedkit.core.kernels import tensors_only
 from embedkit.strategies.parametric.networks.codebook import kmeans, nearest
+from embedkit.strategies.parametric.networks.problem import draw_neighbors
 from embedkit.strategies.parametric.networks.smooth.training import edge_slope
-from embedkit.strategies.parametric.networks.training import draw_neighbors
 
 
 def exact_kl(P, Y, dof=1.0):
@@ -48,15 +50,15 @@ def test_new_rows_keep_about_as_many_neighbours_as_on_a_frozen_map(net, clusters
     [{}, {"dof": 0.5}, {"n_components": 3}, {"network": "smooth", "hidden": (32, 32), "batch_size": 100}],
     ids=str,
 )
-def test_the_kl_stage_lowers_the_exact_kl(clusters, settings):
-    X = clusters.draw(300)[0]
+def test_the_kl_stage_lowers_the_exact_kl(settings):
+    X = np.random.default_rng(0).normal(size=(600, 8))
     P, dof = Affinities(X).joint().toarray(), settings.get("dof", 1.0)
-    before = ParametricTSNE(epochs=10, kl_epochs=0, **settings).fit(X)
-    after = ParametricTSNE(epochs=10, kl_epochs=30, **settings).fit(X)
+    before = ParametricTSNE(n_regions=30, epochs=10, kl_epochs=0, **settings).fit(X)
+    after = ParametricTSNE(n_regions=30, epochs=10, kl_epochs=30, **settings).fit(X)
     assert exact_kl(P, after.embedding_, dof) < 0.995 * exact_kl(P, before.embedding_, dof)
     assert after.kl_divergence_ == pytest.approx(float(exact_kl(P, after.embedding_, dof)), abs=1e-3)
-    assert [len(losses) for losses in after.history_.values()] == [10, 30]
-    assert after.history_["imitate"][-1] < after.history_["imitate"][0]
+    assert after.n_iter_ - before.n_iter_ == len(after.history_["kl"]) == 30
+    assert all(losses[-1] < losses[0] for losses in after.history_.values())
 
 
 @pytest.mark.parametrize("dof", [1.0, 0.6])
@@ -75,10 +77,19 @@ def test_sampled_edges_give_the_gradient_of_the_whole_kl(clusters, dof):
 @pytest.mark.parametrize("batch_size", [100, 512])
 def test_training_from_scratch_separates_clusters(clusters, batch_size):
     X, labels = clusters.draw(400)
-    net = ParametricTSNE(init="random", hidden=(64, 64), epochs=batch_size // 4, batch_size=batch_size).fit(X)
+    settings = {"hidden": (64, 64), "epochs": batch_size // 4, "batch_size": batch_size}
+    net = ParametricTSNE(network="smooth", init="random", **settings).fit(X)
     assert list(net.history_) == ["kl"]
     assert clusters.accuracy(net.embedding_, labels) == 1
     assert net.kl_divergence_ < 0.7
+
+
+def test_init_changes_the_start_and_not_the_architecture(clusters, quick):
+    X, labels = clusters.draw(200)
+    usual, random = quick().fit(X), quick(init="random").fit(X)
+    assert type(random.module_.network) is type(usual.module_.network)
+    assert np.abs(random.embedding_ - usual.embedding_).mean() > 1
+    assert clusters.accuracy(random.embedding_, labels) == 1
 
 
 def test_the_smooth_network_is_continuous(clusters, quick):
@@ -105,7 +116,6 @@ def test_a_network_fitted_to_a_map_stays_in_its_frame(clusters, network):
     Y = TSNE().fit_transform(X) * 60 + [5000, -300]
     net = ParametricTSNE(network=network, hidden=(64, 64)).fit(X, embedding=Y)
     assert np.median(np.linalg.norm(net.embedding_ - Y, axis=1)) < 0.05 * Y.std(axis=0).mean()
-    assert "kl" not in net.history_
 
 
 def test_a_map_of_other_rows_is_refused(clusters, net):
@@ -123,12 +133,13 @@ def test_any_number_of_components(clusters, quick, n_components):
     assert Y.shape == (150, n_components) and clusters.accuracy(Y, labels) > 0.98
 
 
-def test_the_callback_sees_every_epoch_and_can_stop(clusters, quick, capsys):
-    X, seen = clusters.draw(150)[0], []
+@pytest.mark.parametrize(("network", "n_epochs"), [("regions", 3), ("smooth", 6)])
+def test_the_callback_sees_every_epoch_and_can_stop(clusters, quick, capsys, network, n_epochs):
+    X, seen, quick = clusters.draw(150)[0], [], partial(quick, network=network, hidden=(16,))
     net = quick(callback=lambda p: seen.append((p.step, p.n_steps, p.embedding, p.kl)), verbose=1).fit(X)
-    assert [entry[:2] for entry in seen] == [(step, 6) for step in range(1, 7)]
+    assert [entry[:2] for entry in seen] == [(step, n_epochs) for step in range(1, n_epochs + 1)]
     np.testing.assert_allclose(seen[-1][2], net.embedding_, atol=1e-4)
-    assert [entry[3] for entry in seen[3:]] == pytest.approx(net.history_["kl"], abs=1e-4)
+    assert seen[-1][3] == pytest.approx(net.kl_divergence_, abs=1e-4)
     assert "KL" in capsys.readouterr().err
     stopped = quick(callback=lambda progress: progress.step == 2).fit(X)
     assert stopped.n_iter_ == 2 and np.isfinite(stopped.transform(X)).all()
@@ -194,7 +205,7 @@ def test_kmeans_gives_a_tiny_cluster_a_centre():
     [
         ({"network": "deep"}, "network must be one of"),
         ({"network": nn.Identity()}, "module="),
-        ({"network": "regions", "init": "random"}, "needs network='smooth'"),
+        ({"init": "pca"}, "init must be one of"),
         ({"module": "mlp"}, "torch.nn.Module"),
         ({"module": nn.Linear(5, 2)}, r"\(rows, 12\)"),
         ({"module": nn.Linear(12, 3)}, r"gave \(2, 3\)"),

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from embedkit.cli.console import say
 from embedkit.cli.options import Coordinates, Data, Labels, Machine, Mapping, Perplexity, Reading, Targets
 
 
@@ -15,7 +16,7 @@ def train(
     coordinates: Coordinates = None,
     perplexity: Perplexity = None,
     smooth: Annotated[
-        bool, typer.Option("--smooth", help="A continuous map, which keeps fewer neighbours.")
+        bool, typer.Option("--smooth", help="A plain MLP: continuous, but fewer neighbours kept.")
     ] = False,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data. Default: by its size.")] = None,
 ) -> None:
@@ -39,4 +40,6 @@ def train(
     if job.adopted is not None:
         model.set_params(n_components=job.adopted.shape[1])
     model.fit(table.named_features(), embedding=job.adopted)
+    if model.held_out_:
+        say(str(model.held_out_))
     job.finish(model, model.embedding_)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +11,12 @@ from numpy.typing import DTypeLike
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from embedkit.affinity import Affinities, Perplexity, check_perplexity, own_probabilities
+from embedkit.affinity import Affinities, Perplexity, check_perplexity
 from embedkit.core.arguments import check_choice, check_integer
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.modelfile import FilePath
 from embedkit.core.progress import Callback, reporting
 from embedkit.data.labels import group_codes, on_host
-from embedkit.data.matrices import sample_rows
 from embedkit.data.missing import check_missing
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
@@ -26,21 +25,27 @@ from embedkit.novelty.detector import Detector
 from embedkit.novelty.gaps import filled
 from embedkit.novelty.profile import Profile
 from embedkit.novelty.views.patches import Patches
-from embedkit.strategies.frozen.adoption import MapSample, check_map
+from embedkit.strategies.frozen.adoption import check_map
+from embedkit.strategies.parametric.evaluation import HeldOutRecall, Split
 from embedkit.strategies.parametric.export import write_onnx
 from embedkit.strategies.parametric.extension import extend
-from embedkit.strategies.parametric.fitting import train, training, untrained_model
+from embedkit.strategies.parametric.fitting import pose, training, untrained_model
 from embedkit.strategies.parametric.model import Model
+from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.stream import Drift, StreamBatch, is_row, read_item
 from embedkit.strategies.placing import PlacingEstimator
-from embedkit.strategies.standard import TSNE
 
 _VOTERS = 5
 
 
 class ParametricTSNE(PlacingEstimator):
-    """A network trained on the t-SNE objective, so that a new row costs one forward pass.
+    """A network trained on the t-SNE cost, so that a new row costs one forward pass.
+
+    The default network is not a plain MLP. It cuts a standard map into small regions; an MLP and a prototype
+    for each region, trained together on the t-SNE cost, choose a row's region, and a linear map places the
+    row within it. It keeps nearly as many neighbours as insertion does, and jumps between regions.
+    ``network="smooth"`` is the plain MLP of the literature: continuous, but with far fewer neighbours kept.
 
     Parameters
     ----------
@@ -55,18 +60,18 @@ class ParametricTSNE(PlacingEstimator):
     dof : float, default=1
         The map's kernel is ``(1 + d²/dof) ** -dof``. Below 1, clusters split more finely.
     network : {"auto", "regions", "smooth"}, default="auto"
-        "regions" keeps neighbourhoods; "smooth" is a plain, continuous MLP. "auto" is "regions" unless
-        `init` is "random".
+        The architecture. "auto" is "regions".
     module : torch.nn.Module, default=None
         Your own network in place of `network`. A copy is trained, on centred features.
     init : {"map", "random"}, default="map"
-        "map" imitates a standard map and then finishes on the KL; "random" trains on the KL alone.
+        The start. "map" is a standard map. With "random", an MLP or a module trains on the KL alone, from
+        random weights, and regions are cut from a map that began as a random layout.
     hidden : tuple of int or "auto", default="auto"
         Widths of the MLP's hidden layers.
     n_regions : int or "auto", default="auto"
-        Patches into which the map is cut. More keep more neighbours, and cost time for each row.
+        Patches into which the map is cut. By default they grow in number with the rows.
     epochs, kl_epochs : int or "auto", default="auto"
-        Passes over the data while imitating, and on the KL.
+        Passes over the data in the first stage, and on the KL. `kl_epochs` wins where these are the same.
     batch_size : int or "auto", default="auto"
         Rows in a step of Adam.
     learning_rate : float or "auto", default="auto"
@@ -102,6 +107,9 @@ class ParametricTSNE(PlacingEstimator):
         The epochs run.
     history_ : dict of str to list of float
         Each epoch's loss, by stage.
+    held_out_ : HeldOutRecall or None
+        The neighbours that the network keeps, beside insertion, for rows that it did not learn from: a
+        twentieth of the rows, at most 1,000. None for fewer than 100 rows.
     shift_ : Shift
         After `partial_fit`, how far the old map moved.
 
@@ -121,7 +129,8 @@ class ParametricTSNE(PlacingEstimator):
     array([0])
     """
 
-    _saved = ("embedding_", "kl_divergence_", "n_iter_", "history_", "shift_")
+    held_out_: HeldOutRecall | None
+    _saved = ("embedding_", "kl_divergence_", "n_iter_", "history_", "held_out_", "shift_")
 
     def __init__(
         self,
@@ -204,7 +213,7 @@ class ParametricTSNE(PlacingEstimator):
             whole = X if isinstance(X, Affinities) else filled(X, self.missing)
         values, metric, device = self._training_rows(whole)
         codes = group_codes(groups, values.shape[0])
-        start = None if embedding is None else _given_map(embedding, values.shape[0], settings, device)
+        given = None if embedding is None else _given_map(embedding, values.shape[0], settings, device)
         with training(settings, device, self.n_jobs) as generator:
             if isinstance(X, Affinities):
                 assert X.space is not None
@@ -214,17 +223,17 @@ class ParametricTSNE(PlacingEstimator):
                 space, features = InputSpace.fit(whole, scale=self.scale, pca=self.pca)
                 model, inputs = untrained_model(settings, space, values, metric, generator)
                 affinities = self._affinities(features, self.perplexity, device)
-            if start is not None:
-                _check_correspondence(start, affinities)
-            elif not settings.from_scratch:
-                start = self._standard_map(affinities, settings)
+            split = Split.of(affinities, settings.seed)
+            problem = pose(inputs, split, given, settings, self.verbose)
             with reporting(self.callback, self.verbose, "network") as callback:
-                given = embedding is not None
-                history, kl = train(
-                    model.network, inputs, affinities, start, settings, generator, callback, keep_frame=given
-                )
-            self.embedding_ = like_input(model.apply(values, self.n_jobs), X)
-        self.history_, self.kl_divergence_, self.n_iter_ = history, kl, sum(map(len, history.values()))
+                outputs = partial(model.network.predict, inputs)
+                log = TrainingLog(callback, outputs, lambda: split.kl_divergence(outputs(), settings.dof))
+                model.network.fit(problem, Trainer(settings.overrides, generator, log))
+            points = torch.from_numpy(model.apply(values, self.n_jobs)).to(device)
+            self.kl_divergence_ = split.kl_divergence(points, settings.dof)
+            self.held_out_ = split.held_out_recall(points, problem)
+        self.embedding_, self.history_ = like_input(points, X), log.history
+        self.n_iter_ = sum(map(len, log.history.values()))
         for stale in ("shift_", "_map_index"):
             self.__dict__.pop(stale, None)
         self._adopt(model, settings)
@@ -285,9 +294,9 @@ class ParametricTSNE(PlacingEstimator):
                 callback=callback,
             )
             self.detector_, self.shift_ = detector.including(given[added]), shift
-        if history:
-            self.history_ = {**self.history_, "extend": self.history_.get("extend", []) + history["imitate"]}
-            self.n_iter_ += len(history["imitate"])
+        for losses in history.values():
+            self.history_ = {**self.history_, "extend": self.history_.get("extend", []) + losses}
+            self.n_iter_ += len(losses)
         self._adopt(model, settings)
         return self
 
@@ -385,13 +394,13 @@ class ParametricTSNE(PlacingEstimator):
 
     def _affinities(self, features: Matrix, perplexity: Perplexity, device: torch.device) -> Affinities:
         return Affinities(
-            features, perplexity, metric=self.metric, metric_params=self.metric_params, device=device
+            features,
+            perplexity,
+            metric=self.metric,
+            metric_params=self.metric_params,
+            device=device,
+            compact="auto",
         )
-
-    def _standard_map(self, affinities: Affinities, settings: NetworkSettings) -> Tensor:
-        n_components = settings.architecture.n_components
-        tsne = TSNE(n_components, dof=settings.dof, random_state=settings.seed, verbose=self.verbose)
-        return torch.from_numpy(tsne.fit(affinities).embedding_).to(affinities.order.device)
 
     def _adopt(self, model: Model, settings: NetworkSettings) -> None:
         self._model, self._settings, self.module_ = model, settings, model.as_module()
@@ -409,7 +418,7 @@ class ParametricTSNE(PlacingEstimator):
         return super()._export_state() | parts | {"architecture": design}
 
     def _import_state(self, state: dict[str, Any]) -> None:
-        super()._import_state(state)
+        super()._import_state({"held_out_": None} | state)
         settings = NetworkSettings.of(self.get_params(deep=False))
         settings.architecture = replace(settings.architecture, **state["architecture"])
         scaling, summary = state["input_scaling"], state["training_summary"]
@@ -426,13 +435,6 @@ def _given_map(embedding: MatrixLike, n_rows: int, settings: NetworkSettings, de
         raise ValueError("init='random' starts without a map, so it cannot imitate `embedding`.")
     points = check_map(embedding, n_rows, settings.architecture.n_components)
     return torch.tensor(points, dtype=torch.float32, device=device)
-
-
-def _check_correspondence(targets: Tensor, affinities: Affinities) -> None:
-    assert affinities.index is not None
-    rows = torch.as_tensor(sample_rows(len(targets), 1024), device=targets.device)
-    found, p = own_probabilities(affinities.index, affinities.perplexity, affinities.n_neighbors, rows)
-    MapSample.of(targets, rows, found, p).check_correspondence()
 
 
 def _aligned(results: np.ndarray, bad: np.ndarray, item: MatrixLike, single: bool) -> Output:

@@ -1,4 +1,4 @@
-"""A fit from start to finish: scaled inputs, their summary, and a network trained on P."""
+"""What a fit prepares for its network: scaled inputs, their summary, P, and a map to start from."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,24 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity import Affinities
+from embedkit.affinity import Affinities, own_probabilities
 from embedkit.core import seeds
 from embedkit.core.device import computing
-from embedkit.core.graph import inverse_permutation
-from embedkit.core.progress import Callback
 from embedkit.core.threads import parallel_map, slices
+from embedkit.data.matrices import sample_rows
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, Metric
-from embedkit.forces import Repulsion
-from embedkit.optimize import Divergence
+from embedkit.forces.centroid_tree import spatial_order
+from embedkit.strategies.frozen.adoption import MapSample
+from embedkit.strategies.parametric.evaluation import Split, divergence
 from embedkit.strategies.parametric.inputs import InputScaling
 from embedkit.strategies.parametric.model import Model
-from embedkit.strategies.parametric.networks import KINDS, Network
-from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
+from embedkit.strategies.parametric.networks import KINDS
+from embedkit.strategies.parametric.networks.problem import Problem
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.summary import Summary, held_out_count
+from embedkit.strategies.standard import TSNE
 
 _MOST_ROWS_FOR_FRAME = 10_000
+_CHECKED_ROWS = 1024
 
 
 @contextmanager
@@ -69,23 +71,31 @@ def untrained_model(
     return Model(scaling, network, summary, settings.architecture.n_components), inputs
 
 
-def train(
-    network: Network,
-    inputs: Tensor,
-    affinities: Affinities,
-    start: Tensor | None,
-    settings: NetworkSettings,
-    generator: torch.Generator,
-    callback: Callback | None,
-    *,
-    keep_frame: bool,
-) -> tuple[dict[str, list[float]], float]:
-    """Train in place, from the map `start` if given. Returns the losses and the final KL divergence."""
-    order, rank = affinities.order, inverse_permutation(affinities.order)
-    inputs, start = inputs[order], None if start is None else start[order]
-    objective = Divergence(affinities.graph, Repulsion(dof=settings.dof))
-    log = TrainingLog(
-        callback, lambda: network.predict(inputs)[rank], lambda: objective.cost(network.predict(inputs))
-    )
-    network.fit(inputs, start, objective, Trainer(settings.overrides, generator, log), keep_frame=keep_frame)
-    return log.history, log.get_kl()
+def pose(
+    inputs: Tensor, split: Split, given: Tensor | None, settings: NetworkSettings, verbose: int
+) -> Problem:
+    """The rows that are not held out, with their P and the map that training starts from."""
+    start = scale = None
+    if given is not None:
+        start, scale = given[split.learned], _kernel_scale(given, split.whole, settings.dof)
+    elif settings.starts_from_map:
+        tsne = TSNE(
+            settings.architecture.n_components,
+            init="random" if settings.from_scratch else "pca",
+            dof=settings.dof,
+            random_state=settings.seed,
+            verbose=verbose,
+        )
+        start = torch.from_numpy(tsne.fit(split.affinities).embedding_).to(inputs.device)
+    order, objective = split.affinities.order, divergence(split.affinities, settings.dof)
+    return Problem(inputs[split.learned[order]], objective, None if start is None else start[order], scale)
+
+
+def _kernel_scale(given: Tensor, affinities: Affinities, dof: float) -> float:
+    """The width of the kernel on a user's map. A map of other rows is refused."""
+    assert affinities.index is not None
+    rows = torch.as_tensor(sample_rows(len(given), _CHECKED_ROWS), device=given.device)
+    found, p = own_probabilities(affinities.index, affinities.perplexity, affinities.n_neighbors, rows)
+    sample = MapSample.of(given, rows, found, p)
+    sample.check_correspondence()
+    return sample.kernel_scale(spatial_order(sample.points), dof)

@@ -26,7 +26,7 @@ class NetworkSettings:
     def of(cls, arguments: Mapping[str, Any]) -> "NetworkSettings":
         """From the estimator's `get_params`."""
         from_scratch = check_choice("init", arguments["init"], ("map", "random")) == "random"
-        kind = _kind(arguments["network"], arguments["module"], from_scratch)
+        kind = _kind(arguments["network"], arguments["module"])
         hidden = _widths(arguments["hidden"], kind)
         n_components = check_integer("n_components", arguments["n_components"])
         check_integer("drift_window", arguments["drift_window"], low=10)
@@ -45,12 +45,16 @@ class NetworkSettings:
             check_seed(arguments["random_state"]),
         )
 
+    @property
+    def starts_from_map(self) -> bool:
+        return not self.from_scratch or KINDS[self.architecture.kind].needs_map
+
     def new_network(self, n_inputs: int, device: torch.device) -> Network:
         """The network before training or loading."""
         return KINDS[self.architecture.kind](self.architecture, n_inputs, device).eval()
 
 
-def _kind(network: object, module: object, from_scratch: bool) -> str:
+def _kind(network: object, module: object) -> str:
     if isinstance(network, nn.Module):
         raise ValueError("network names a built-in design. Pass your own network as module=...")
     kind = check_choice("network", network, ("auto", *(name for name in KINDS if name != "custom")))
@@ -58,11 +62,7 @@ def _kind(network: object, module: object, from_scratch: bool) -> str:
         if not isinstance(module, nn.Module):
             raise ValueError(f"module must be a torch.nn.Module or None; got {module!r}.")
         return "custom"
-    if kind == "auto":
-        return "smooth" if from_scratch else "regions"
-    if from_scratch and KINDS[kind].needs_map:
-        raise ValueError("Regions are cut from a map, so init='random' needs network='smooth' or a module.")
-    return kind
+    return "regions" if kind == "auto" else kind
 
 
 def _widths(hidden: object, kind: str) -> tuple[int, ...]:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embedkit.optimize import Divergence
 from embedkit.strategies.parametric.networks.layers import in_blocks
+from embedkit.strategies.parametric.networks.problem import Problem
 from embedkit.strategies.parametric.networks.training import Trainer
 
 ArrayFunction = Callable[[np.ndarray], np.ndarray]
@@ -42,19 +42,8 @@ class Network(nn.Module, ABC):
         """Draw the first weights, before any costly work."""
 
     @abstractmethod
-    def fit(
-        self,
-        inputs: Tensor,
-        start: Tensor | None,
-        objective: Divergence,
-        trainer: Trainer,
-        *,
-        keep_frame: bool,
-    ) -> None:
-        """Train on rows in the order of the objective's graph, from their places on a map `start` if given.
-
-        With `keep_frame` that map is the user's, and the outputs must stay in its units and origin.
-        """
+    def fit(self, problem: Problem, trainer: Trainer) -> None:
+        """Train, from the problem's map if it has one."""
 
     @abstractmethod
     def learn_rows(

@@ -39,13 +39,13 @@ def dense_layers(layers: nn.Module) -> list[Dense]:
     return [layer for layer in layers.children() if isinstance(layer, Dense)]
 
 
-def randomize(layers: nn.Module, generator: torch.Generator, last: float) -> None:
-    """Draw the weights of a `perceptron`; those of the last layer are multiplied by `last`."""
+def randomize(layers: nn.Module, generator: torch.Generator, last: float, gain: float = 1.0) -> None:
+    """Draw the weights of a `perceptron`, times `gain` in the hidden layers and `last` in the last."""
     with torch.no_grad():
         for layer in (dense := dense_layers(layers)):
-            bound = len(layer.weight) ** -0.5 * (last if layer is dense[-1] else 1)
-            for parameter in layer.parameters():
-                parameter.uniform_(-bound, bound, generator=generator)
+            bound, is_last = len(layer.weight) ** -0.5, layer is dense[-1]
+            layer.weight.uniform_(-bound, bound, generator=generator).mul_(last if is_last else gain)
+            layer.bias.uniform_(-bound, bound, generator=generator).mul_(last if is_last else 1)
 
 
 def block_rows(device: torch.device) -> int:

@@ -7,11 +7,17 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from embedkit.core.threads import parallel_map
+from embedkit.core.device import map_on
 
 _WARM_UP = 0.15
 
 Gradients = Sequence[Tensor | None]
+
+
+def backpropagate(outputs: Tensor, slopes: Tensor, parameters: Sequence[Tensor]) -> Gradients:
+    """The parameters' gradients, given those of `outputs`."""
+    # Passing `slopes` to torch as they are would make it import sympy, which outlasts a small fit.
+    return torch.autograd.grad((outputs * slopes).sum(), parameters, allow_unused=True) if parameters else ()
 
 
 class Adam:
@@ -22,7 +28,7 @@ class Adam:
 
     def __init__(self, groups: Sequence[tuple[Sequence[Tensor], float]], rate: float, n_steps: int) -> None:
         self.parameters = [parameter for parameters, _ in groups for parameter in parameters]
-        self._groups = [(len(parameters), factor * rate) for parameters, factor in groups]
+        self._groups = [(len(parameters), factor * rate) for parameters, factor in groups if parameters]
         self._means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._counts = [parameter.new_zeros(()) for parameter in self.parameters]
@@ -31,10 +37,6 @@ class Adam:
     @property
     def progress(self) -> float:
         return (self._step + 0.5) / self._n_steps
-
-    def gradients(self, outputs: Tensor | Sequence[Tensor], slopes: Tensor | Sequence[Tensor]) -> Gradients:
-        """The parameters' gradients, given those of `outputs`."""
-        return torch.autograd.grad(outputs, self.parameters, slopes, allow_unused=True)
 
     def step(self, shards: Sequence[Gradients]) -> None:
         """Take one step along the sum of the shards' gradients."""
@@ -63,6 +65,8 @@ class Adam:
         slope: Callable[[Tensor], Tensor],
     ) -> None:
         """One step on a loss of all the shards' outputs together, whose gradient `slope` gives."""
-        outputs = parallel_map(lambda shard: function(*shard), shards)
+        device = shards[0][0].device
+        outputs = map_on(device, lambda shard: function(*shard), shards)
         slopes = slope(torch.cat(outputs).detach()).split([len(output) for output in outputs])
-        self.step(parallel_map(lambda pair: self.gradients(*pair), list(zip(outputs, slopes, strict=True))))
+        pairs = list(zip(outputs, slopes, strict=True))
+        self.step(map_on(device, lambda pair: backpropagate(*pair, self.parameters), pairs))

@@ -6,10 +6,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from embedkit.core.kernels import as_array, kernel
-from embedkit.strategies.parametric.networks.codebook import Codebook
 from embedkit.strategies.parametric.networks.layers import dense_layers
-from embedkit.strategies.parametric.networks.linear import PackedLinear
-from embedkit.strategies.parametric.networks.regions.patches import Regions
+from embedkit.strategies.parametric.networks.regions.linear import PackedLinear
+from embedkit.strategies.parametric.networks.regions.patches import PROBES, Regions
 
 
 class PackedRegions:
@@ -21,7 +20,9 @@ class PackedRegions:
             PackedLinear(_plain(layer.weight), _plain(layer.bias), -np.inf if layer is layers[-1] else 0.0)
             for layer in layers
         ]
-        self._width, self._codebook = regions.prototypes.shape[1], Codebook(regions.prototypes)
+        self._width, self._prototypes = regions.prototypes.shape[1], regions.cells().packed
+        self._groups = regions.group_cells().packed if len(regions.groups) else None
+        self._first_copies = _first_copies(_plain(regions.prototypes))
         parts = regions.origins, regions.spreads, regions.slopes, regions.centres, regions.reaches
         self._regions = [_plain(part).copy() for part in parts]
 
@@ -30,7 +31,18 @@ class PackedRegions:
         for layer in self._layers:
             bends = layer(bends)
         codes = inputs[:, : self._width] + bends[:, : self._width]
-        return _positions(codes, self._codebook.nearest(codes)[0], *self._regions)
+        probes, skip_none = np.zeros((len(codes), 1), np.int32), np.full(len(codes), -1, np.int32)
+        if self._groups is not None:
+            probes = self._groups.nearest(codes, probes, PROBES, skip_none)[0]
+        chosen = self._prototypes.nearest(codes, probes, 1, skip_none)[0][:, 0]
+        return _positions(codes, self._first_copies[chosen], *self._regions)
+
+
+def _first_copies(prototypes: np.ndarray) -> np.ndarray:
+    """For each prototype the first that equals it, which is the one that the torch module chooses."""
+    rows = prototypes.view(f"V{prototypes[0].nbytes}").ravel()
+    _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True)
+    return firsts[kinds]
 
 
 def _plain(tensor: Tensor) -> np.ndarray:
