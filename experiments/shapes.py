@@ -43,12 +43,22 @@ def main() -> None:
                 f"{ours.kl:.3f} / {theirs.kl:.3f}",
                 f"{ours.recall:.3f} / {theirs.recall:.3f}",
                 f"{ours.wholeness:.2f} / {theirs.wholeness:.2f}" if colour.dtype.kind == "i" else "-",
+                f"{ours.distance_correlation:.2f} / {theirs.distance_correlation:.2f}",
                 " / ".join(f"{np.ptp(Y, axis=0).max():.0f}" for Y in pair.values()),
-                "yes" if ours.equals([theirs]) else "no",
+                "yes" if ours.equals([theirs], theirs) else "no",
             ]
         )
     report.print_table(
-        ["embedkit / openTSNE", "KL", "recall@10", "wholeness", "span", "equal quality"], table
+        [
+            "embedkit / openTSNE",
+            "KL",
+            "recall@10",
+            "wholeness",
+            "distance correlation",
+            "span",
+            "equal quality",
+        ],
+        table,
     )
     print("Contact sheet:", report.draw(maps, colours, "shapes/sheet.png", columns=8, inches=2.4))
 

@@ -13,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,14 @@ def reduced(name: str, n: int = 70_000, dimensions: int = 50) -> Loader:
 def raw_pixels(data: Path | None) -> datasets.Labelled:
     pixels, labels = datasets.images("fashion", data)
     return pixels / np.float32(255), labels
+
+
+def faults(data: Path | None) -> datasets.Labelled:
+    """The first 320 readings of each of the 21 faults."""
+    if data is None:
+        sys.exit("This case needs --data FOLDER, with tep.npz.")
+    rows = np.load(data / "tep.npz")["faults"][:, 160:480].reshape(-1, 52)
+    return ((rows - rows.mean(axis=0)) / rows.std(axis=0)).astype(np.float32), np.arange(21).repeat(320)
 
 
 def iris(_: Path | None) -> datasets.Labelled:
@@ -84,10 +93,27 @@ CASES = {
     "digits": Case("Digits, 1,797 × 64", digits, ("sklearn",)),
     "swiss-roll": Case("Swiss roll, 3,000 × 3", lambda _: datasets.swiss_roll(), ("sklearn",)),
     "2000": Case("Fashion-MNIST, 2,000 × 50", reduced("fashion", 2_000), MAIN_PEERS),
+    "5000": Case("MNIST, 5,000 × 50", reduced("mnist", 5_000), MAIN_PEERS),
+    "tep": Case("Tennessee Eastman faults, scaled, 6,720 × 52", faults, MAIN_PEERS),
     "10000": Case("Fashion-MNIST, 10,000 × 50", reduced("fashion", 10_000), MAIN_PEERS),
     "fashion": Case("Fashion-MNIST, 70,000 × 50", reduced("fashion"), MAIN_PEERS),
     "mnist": Case("MNIST, 70,000 × 50", reduced("mnist"), MAIN_PEERS),
-    "million": Case("Shifted Fashion-MNIST, 1,000,000 × 50", datasets.million, ("h2pack",)),
+    "global": Case(
+        "Fashion-MNIST, 20,000 × 50, global_weight 0.3",
+        reduced("fashion", 20_000),
+        (),
+        {"global_weight": 0.3},
+    ),
+    "global-mnist": Case(
+        "MNIST, 20,000 × 50, global_weight 0.3", reduced("mnist", 20_000), (), {"global_weight": 0.3}
+    ),
+    "million": Case(
+        "Shifted Fashion-MNIST, 1,000,000 × 50", partial(datasets.shifted, "fashion"), ("h2pack",)
+    ),
+    "million-mnist": Case("Shifted MNIST, 1,000,000 × 50", partial(datasets.shifted, "mnist"), ("h2pack",)),
+    "ten-million": Case(
+        "Shifted Fashion-MNIST, 10,000,000 × 50", partial(datasets.shifted, "fashion", n=10_000_000), ()
+    ),
     "raw": Case("Fashion-MNIST pixels, 70,000 × 784", raw_pixels, MAIN_PEERS),
     "cosine": Case("WordNet definitions, 70,000 × 384, cosine", glosses, MAIN_PEERS, {"metric": "cosine"}),
     "sparse": Case("Synthetic texts, sparse 20,000 × 10,000", lambda _: datasets.documents(), MAIN_PEERS),
@@ -143,22 +169,35 @@ def compare(key: str, args: argparse.Namespace) -> None:
     maps = {name: run.value for name, run in runs.items() if run.failure is None}
     scores = {name: truth.score(Y, case.settings.get("dof", 1.0)) for name, Y in maps.items()}
     peers = [name for name in maps if name != "embedkit"]
+    opentsne = next((scores[name] for name in peers if name.startswith("opentsne")), None)
     fastest = min((runs[name].seconds for name in peers), default=float("nan"))
 
     def row(name: str) -> list[str]:
         run = runs[name]
         if run.failure:
-            return [name, run.failure, *"--------"]
+            return [name, run.failure, *"---------"]
         score = scores[name]
-        equal = ("yes" if score.equals([scores[peer] for peer in peers]) else "no") if peers else "-"
+        equal = (
+            ("yes" if score.equals([scores[peer] for peer in peers], opentsne) else "no") if peers else "-"
+        )
         cells = [
             *(f"{run.seconds:.2f}", f"{run.cpu_seconds:.1f}", f"{run.peak_mb:.0f}"),
-            *(f"{value:.3f}" for value in (score.kl, score.recall, score.accuracy, score.wholeness)),
+            *(f"{value:.3f}" for value in astuple(score)),
             *(equal, f"{fastest / run.seconds:.2f}"),
         ]
         return [name, *("-" if cell == "nan" else cell for cell in cells)]
 
-    header = ["", "seconds", "CPU seconds", "peak MB", "KL", "recall@10", "accuracy", "wholeness"]
+    header = [
+        "",
+        "seconds",
+        "CPU seconds",
+        "peak MB",
+        "KL",
+        "recall@10",
+        "accuracy",
+        "wholeness",
+        "distance correlation",
+    ]
     report.print_table([*header, "equal quality", "speed / fastest peer's"], map(row, runs))
     if maps:
         print("Picture:", report.draw(maps, labels, f"{folder}/maps.png"))

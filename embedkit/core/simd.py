@@ -334,25 +334,25 @@ def append_keys(_: Any, keys: Any, end: Any, highs: Any, lows: Any, offset: Any,
     return _operation(types.int64, emit, keys, end, highs, lows, offset, limit)
 
 
-@intrinsic
-def absolute(_: Any, lanes: Any) -> Any:
-    """The numbers without their signs."""
-    return _operation(
-        lanes, lambda e, vectors: [e.call(f"llvm.fabs.v{e.width}f32", e.floats, *vectors)], lanes
-    )
+def _each_lane(name: str) -> Callable[..., Any]:
+    """One of LLVM's functions of a number, on a vector."""
+
+    def emit(e: _Emitter, vectors: Any) -> Any:
+        return [e.call(f"llvm.{name}.v{e.width}f32", e.floats, *vectors)]
+
+    def operation(_: Any, lanes: Any) -> Any:
+        return _operation(lanes, emit, lanes)
+
+    return intrinsic(operation)
+
+
+absolute, sqrt, _nearest_integer = map(_each_lane, ("fabs", "sqrt", "rint"))
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
     return _operation(types.int64, lambda e, value: e.ir.cttz(value, ir.IntType(1)(1)), bits)
-
-
-@intrinsic
-def _nearest_integer(_: Any, lanes: Any) -> Any:
-    return _operation(
-        lanes, lambda e, vectors: [e.call(f"llvm.rint.v{e.width}f32", e.floats, *vectors)], lanes
-    )
 
 
 @intrinsic

@@ -13,8 +13,9 @@ from embedkit.core.graph import Graph
 from embedkit.core.kernels import primitive
 from embedkit.core.seeds import generator
 from embedkit.forces import Repulsion
-from embedkit.optimize.descent import descend
+from embedkit.optimize.descent import Objective, descend
 from embedkit.optimize.layouts import random_layout
+from embedkit.optimize.objectives.arrangement import NearStart
 from embedkit.optimize.objectives.divergence import Divergence
 from embedkit.optimize.schedules import COARSE_ROWS, coarse_schedule
 
@@ -22,13 +23,25 @@ _GROUP_SIZE = 16
 _JITTER = 0.01
 
 
-def arranged(graph: Graph, start: Tensor, repulsion: Repulsion, exaggeration: float, seed: int) -> Tensor:
-    """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many."""
+def arranged(
+    graph: Graph,
+    start: Tensor,
+    repulsion: Repulsion,
+    exaggeration: float,
+    seed: int,
+    near_start: bool = False,
+) -> Tensor:
+    """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many.
+
+    With `near_start`, the groups keep its overall shape.
+    """
     groups, heads = _group(graph, seed)
     coarse, points = contract(groups, graph, len(heads)), start[heads]
     if COARSE_ROWS < len(heads) < len(start) / 2:
-        points = arranged(coarse, points, repulsion, exaggeration, seed)
-    objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
+        points = arranged(coarse, points, repulsion, exaggeration, seed, near_start)
+    objective: Objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
+    if near_start:
+        objective = NearStart(objective, start[heads], lasting=0)
     points = descend(objective, points, coarse_schedule(len(heads), exaggeration)).points
     return points[groups].add_(
         random_layout(len(start), start.shape[1], seed).to(start.device), alpha=_JITTER
@@ -59,8 +72,13 @@ def _group(graph: Graph, seed: int) -> tuple[Tensor, Tensor]:
 
 def _contract_on_cpu(groups: Tensor, graph: Graph, n_groups: int) -> Graph:
     n, labels = graph.n_rows, groups.int()
-    members = scipy.sparse.csc_array((np.full(n, n_groups / n, np.float32), labels.numpy(), np.arange(n + 1)))
-    relabelled = Graph(graph.starts, labels.index_select(0, graph.columns), graph.weights).to_scipy(n_groups)
+    members = scipy.sparse.csc_array(
+        (np.full(n, n_groups / n, np.float32), labels.numpy(), np.arange(n + 1, dtype=np.int32))
+    )
+    starts = (
+        graph.starts.int() if len(graph.columns) < 2**31 else graph.starts
+    )  # or SciPy widens every column
+    relabelled = Graph(starts, labels.index_select(0, graph.columns), graph.weights).to_scipy(n_groups)
     return Graph.from_scipy(members.tocsr() @ relabelled, groups.device)
 
 

@@ -13,6 +13,7 @@ COARSE_ROWS = 12_000  # the fast schedule arranges larger maps on a coarse graph
 _THIN_ROWS = 4096
 _FEW_ROWS = 1000  # so few that care costs nothing
 _GENTLE_RECIPROCITY = 0.9  # above it, P is of curves or tight clusters; a user's own graph counts as 1
+_TIGHT_RECIPROCITIES = (0.8, 0.86)
 _CLASSIC_START = 1e-4  # the size of layout that a fixed learning rate expects
 _MAX_STEP = 5.0
 _NAMES = ("auto", "fast", "classic")
@@ -71,11 +72,17 @@ class Phase:
 
 
 def fast_schedule(
-    n_rows: int, early_exaggeration: float = 12.0, exaggeration: float = 1.0, *, arranged: bool = False
+    n_rows: int,
+    early_exaggeration: float = 12.0,
+    exaggeration: float = 1.0,
+    *,
+    arranged: bool = False,
+    reciprocity: float = 0.0,
 ) -> list[Phase]:
     """Arrange the clusters, inflate the map at high momentum, then cool so that no point is left in flight.
 
     A start that is `arranged` needs fewer exaggerated steps. Short steps keep points from being flung.
+    Tight little clusters, which a high `reciprocity` marks, need longer to settle.
     """
     early = max(early_exaggeration, exaggeration)
     size = np.log10(n_rows)  # larger maps have farther to go
@@ -87,10 +94,16 @@ def fast_schedule(
         inflating = replace(
             inflating, steps=steps, exaggeration=0.8 * exaggeration, final_exaggeration=0.9 * exaggeration
         )
+    tightness = float(np.interp(reciprocity, _TIGHT_RECIPROCITIES, [0, 1]))
     return [
         Phase(early_steps, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
         inflating,
-        Phase(20 if arranged else 25, exaggeration, 0.8, max_step=2.5),
+        Phase(
+            (20 if arranged else 25) + round(80 * tightness),
+            exaggeration,
+            0.8 + 0.1 * tightness,
+            max_step=2.5,
+        ),
     ]
 
 
@@ -133,6 +146,7 @@ class Plan(NamedTuple):
     start_size: float = 1.0  # standard deviation of a starting layout that is not the user's own
     thin: bool = False  # until the last phase, descend on a sample of the weak edges
     arrange: bool = False  # start from a descent on a coarse graph
+    near_start: bool = False  # while clusters form, pull them towards the shape of the start
 
 
 def resolve_schedule(
@@ -161,9 +175,8 @@ def resolve_schedule(
         plan = Plan(classic_schedule(rate or automatic_learning_rate(n_rows, early), early, lasting))
     else:
         arrange = n_rows > COARSE_ROWS and not keep_start
-        plan = Plan(
-            fast_schedule(n_rows, early, lasting, arranged=arrange), 1.0, n_rows > _THIN_ROWS, arrange
-        )
+        phases = fast_schedule(n_rows, early, lasting, arranged=arrange, reciprocity=reciprocity)
+        plan = Plan(phases, thin=n_rows > _THIN_ROWS, arrange=arrange, near_start=not keep_start)
         if reciprocity > _GENTLE_RECIPROCITY or n_rows <= _FEW_ROWS:
             plan = Plan(gentle_schedule(n_rows, early, lasting), 0.01, arrange=arrange)
     phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in plan.phases]

@@ -9,8 +9,9 @@ from torch import Tensor
 from embedkit.affinity import Affinities, Perplexity
 from embedkit.core.arguments import check_choice, check_dof, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing
-from embedkit.core.graph import inverse_permutation
+from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.progress import Callback, reporting
+from embedkit.core.seeds import generator
 from embedkit.data.labels import group_codes
 from embedkit.data.matrices import dense
 from embedkit.data.types import MatrixLike, Metric, MetricParams, Output, RandomState, VectorLike
@@ -18,10 +19,11 @@ from embedkit.data.validation import as_matrix, like_input
 from embedkit.forces import Repulsion, check_method
 from embedkit.forces.student import require_bounded
 from embedkit.novelty.gaps import filled
-from embedkit.optimize import Divergence, Phase, descend, pca_layout, random_layout
+from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout, random_layout
 from embedkit.optimize.coarse import arranged
 from embedkit.optimize.descent import EarlyStop
 from embedkit.optimize.layouts import require_room, spectral_layout
+from embedkit.optimize.objectives.arrangement import LANDMARKS, Landmarks, NearStart, WithDistances
 from embedkit.optimize.schedules import Plan, automatic_learning_rate, resolve_schedule
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import ReferenceEstimator, ReferenceMap
@@ -68,6 +70,8 @@ class TSNE(ReferenceEstimator):
         Factor on the attraction that lasts to the end.
     dof : float, default=1.0
         The map's kernel is (1 + d²/dof) ** -dof. Below 1, clusters split more finely.
+    global_weight : float, default=0.0
+        From 0 to 1: how much the distances between clusters should follow the input's. 0.3 is a good value.
     scale : bool, default=False
         Standardise the columns first.
     pca : int, optional
@@ -140,6 +144,7 @@ class TSNE(ReferenceEstimator):
         schedule: str | list[Phase] = "auto",
         exaggeration: float = 1.0,
         dof: float = 1.0,
+        global_weight: float = 0.0,
         scale: bool = False,
         pca: int | None = None,
         missing: str = "error",
@@ -164,6 +169,7 @@ class TSNE(ReferenceEstimator):
         self.schedule = schedule
         self.exaggeration = exaggeration
         self.dof = dof
+        self.global_weight = global_weight
         self.scale = scale
         self.pca = pca
         self.missing = missing
@@ -188,11 +194,10 @@ class TSNE(ReferenceEstimator):
             This estimator, fitted.
         """
         n_components = check_integer("n_components", self.n_components)
-        repulsion = Repulsion(
-            check_method(self.method, n_components),
-            check_number("angle", self.angle, low=0, high=1),
-            check_dof(self.dof),
-        )
+        check_method(self.method, n_components)
+        check_number("angle", self.angle, low=0, high=1)
+        check_number("global_weight", self.global_weight, low=0, high=1)
+        check_dof(self.dof)
         early_stop = EarlyStop(
             check_integer("n_iter_without_progress", self.n_iter_without_progress, low=-1),
             check_number("min_grad_norm", self.min_grad_norm, low=0),
@@ -207,16 +212,8 @@ class TSNE(ReferenceEstimator):
             n, rank = affinities.n_rows, inverse_permutation(affinities.order)
             codes = group_codes(groups, n)
             require_room(n, n_components, rank.device)
-            phases, start_size, thin, arrange = self._plan(n, affinities.reciprocity)
-            start = self._start(affinities, rank, start_size, seed).to(rank.device)[affinities.order]
-            thin = thin and self.method != "exact"
-            graph = thinned(affinities.graph, seed) if thin else affinities.graph
-            if arrange:
-                start = arranged(graph, start, repulsion, phases[0].exaggeration, seed)
-            objective, draft = (
-                Divergence(affinities.graph, repulsion, affinities.cost_offset),
-                Divergence(graph, repulsion),
-            )
+            plan = self._plan(n, affinities.reciprocity)
+            objective, draft, start = self._problem(affinities, rank, plan, seed)
 
             def present(points: Tensor) -> Tensor:
                 return (points - points.mean(dim=0))[rank]
@@ -224,7 +221,7 @@ class TSNE(ReferenceEstimator):
             result = descend(
                 objective,
                 start,
-                phases,
+                plan.phases,
                 callback=callback,
                 early_stop=early_stop,
                 present=present,
@@ -238,7 +235,9 @@ class TSNE(ReferenceEstimator):
             self._keep_reference(affinities, embedding, X, codes)
 
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
-        self.learning_rate_ = phases[-1].learning_rate or automatic_learning_rate(n, self.early_exaggeration)
+        self.learning_rate_ = plan.phases[-1].learning_rate or automatic_learning_rate(
+            n, self.early_exaggeration
+        )
         return self
 
     def fit_transform(self, X: MatrixLike, y: VectorLike = None, *, groups: VectorLike = None) -> Output:
@@ -291,6 +290,29 @@ class TSNE(ReferenceEstimator):
             device=self.device,
         )
 
+    def _problem(
+        self, affinities: Affinities, rank: Tensor, plan: Plan, seed: int
+    ) -> tuple[Objective, Objective, Tensor]:
+        """The objective, its stand-in for all phases but the last, and where they start."""
+        repulsion = Repulsion(self.method, float(self.angle), float(self.dof))
+        graph = thinned(affinities.graph, seed) if plan.thin and self.method != "exact" else affinities.graph
+        objective: Objective = Divergence(affinities.graph, repulsion, affinities.cost_offset)
+        draft: Objective = Divergence(graph, repulsion)
+        if self.global_weight:
+            landmarks = _landmarks(affinities, rank, graph, seed)
+            objective, draft = (
+                WithDistances(part, landmarks, self.global_weight, self.exaggeration)
+                for part in (objective, draft)
+            )
+
+        start = self._start(affinities, rank, plan.start_size, seed).to(rank.device)[affinities.order]
+        near_start = plan.near_start and self.init == "pca" and affinities.features is not None
+        if near_start:
+            draft = NearStart(draft, start, self.exaggeration)
+        if plan.arrange:
+            start = arranged(graph, start, repulsion, plan.phases[0].exaggeration, seed, near_start)
+        return objective, draft, start
+
     def _keep_reference(
         self, affinities: Affinities, embedding: Tensor, X: MatrixLike, groups: np.ndarray | None
     ) -> None:
@@ -318,3 +340,13 @@ class TSNE(ReferenceEstimator):
         else:
             layout = random_layout(n, self.n_components, seed)
         return layout * size
+
+
+def _landmarks(affinities: Affinities, rank: Tensor, graph: Graph, seed: int) -> Landmarks:
+    index = affinities.index
+    if index is None:
+        raise ValueError("global_weight needs the distances between rows, which a graph does not have.")
+    rows = np.resize(generator(seed, "landmarks").permutation(index.n_rows), LANDMARKS)
+    distances = index.own_distances(rows).T[affinities.order.cpu().numpy()]
+    index.release()
+    return Landmarks.of(rank[torch.as_tensor(rows, device=rank.device)], distances, graph)

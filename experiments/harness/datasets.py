@@ -77,26 +77,20 @@ def _shifted(pixels: np.ndarray, count: int) -> Iterator[np.ndarray]:
     return (padded[:, top : top + 28, left : left + 28].reshape(-1, 784) for top, left in corners[:count])
 
 
-def million(data: Path | None = None) -> Labelled:
-    """1,000,000 × 50: Fashion-MNIST under 15 shifts of up to 2 pixels, on the originals' components."""
+def shifted(name: str, data: Path | None = None, n: int = 1_000_000) -> Labelled:
+    """n × 50: an image set under as many small shifts as that takes, on the originals' components."""
 
     def build() -> np.ndarray:
-        pixels = images("fashion", data)[0]
-        return np.concatenate(list(map(_projection(pixels, 50), _shifted(pixels, 15))))[:1_000_000]
+        pixels = images(name, data)[0]
+        project, rows = _projection(pixels, 50), np.empty((n, 50), np.float32)
+        padded = np.pad(pixels.reshape(-1, 28, 28), ((0, 0), (7, 7), (7, 7)))
+        corners = sorted(np.ndindex(15, 15), key=lambda corner: np.hypot(corner[0] - 7, corner[1] - 7))
+        for start, (top, left) in zip(range(0, n, len(pixels)), corners, strict=False):
+            batch = padded[: n - start, top : top + 28, left : left + 28]
+            rows[start : start + len(batch)] = project(batch.reshape(-1, 784))
+        return rows
 
-    return cached("million_50", build), np.resize(_labels("fashion", data), 1_000_000)
-
-
-def shifted_mnist(n: int, data: Path | None = None) -> Labelled:
-    """`n` rows of MNIST's training images under shifts, then each test image under one of those shifts."""
-
-    def build() -> np.ndarray:
-        pixels, count, test = images("mnist", data)[0], -(-n // 60_000), np.arange(60_000, 70_000)
-        rows = np.stack(list(map(_projection(pixels, 50), _shifted(pixels, count))))
-        return np.concatenate([rows[:, :60_000].reshape(-1, 50)[:n], rows[test % count, test]])
-
-    labels = _labels("mnist", data)
-    return cached(f"mnist_shifted_{n}", build), np.append(np.resize(labels[:60_000], n), labels[60_000:])
+    return cached(f"{name}_shifted_{n}", build), np.resize(_labels(name, data), n)
 
 
 def documents(n: int = 20_000, words: int = 10_000) -> tuple[sp.csr_matrix, np.ndarray]:

@@ -9,6 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import rankdata
+from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
 from .datasets import cached
@@ -24,17 +27,23 @@ class Score:
     recall: float
     accuracy: float
     wholeness: float
+    distance_correlation: float
 
     def __str__(self) -> str:
         return (
             f"KL {self.kl:.4f}  recall@10 {self.recall:.4f}  "
-            f"accuracy {self.accuracy:.4f}  wholeness {self.wholeness:.3f}"
+            f"accuracy {self.accuracy:.4f}  wholeness {self.wholeness:.3f}  "
+            f"distance correlation {self.distance_correlation:.3f}"
         )
 
-    def equals(self, peers: list["Score"]) -> bool:
-        """Equal quality: KL at most 1% above the best peer's, and recall at most 0.005 below."""
+    def equals(self, peers: list["Score"], opentsne: "Score | None" = None) -> bool:
+        """Equal quality: KL at most 1% above the best peer's, and recall at most 0.005 below.
+
+        Where openTSNE has run, distance correlation must also be at most 0.02 below its.
+        """
         worse_kl = self.kl > 1.01 * min(peer.kl for peer in peers)
-        return not worse_kl and self.recall >= max(peer.recall for peer in peers) - 0.005
+        worse_layout = opentsne and self.distance_correlation < opentsne.distance_correlation - 0.02
+        return not (worse_kl or worse_layout) and self.recall >= max(peer.recall for peer in peers) - 0.005
 
 
 def _without_self(found: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -130,6 +139,11 @@ class Reference:
         content = X.data.tobytes() + X.indices.tobytes() if sp.issparse(X) else X.tobytes()
         key = f"reference_{hashlib.sha1(content).hexdigest()[:12]}_{n}_{metric}_{perplexity:g}"
         self.rows, self.joint = np.arange(n), None
+        self.subsamples = [np.random.default_rng(seed).permutation(n)[:1000] for seed in range(5)]
+        self.pair_ranks = [
+            rankdata(squareform(pairwise_distances(X[rows], metric=metric), checks=False))
+            for rows in self.subsamples
+        ]
         if n > EXACT_ROWS:
             self.rows = np.random.default_rng(0).choice(n, SAMPLE_ROWS, replace=False)
             found = cached(key, lambda: input_neighbors(X, 11, X[self.rows], metric))
@@ -157,12 +171,16 @@ class Reference:
         log_ratio = np.log(p.data) + dof * np.log1p(squared / dof)
         return float(np.sum(p.data * log_ratio) + np.log(_kernel_total(columns, float(dof))))
 
+    def distance_correlation(self, Y: np.ndarray) -> float:
+        """Spearman's, over the pairs of 1,000 rows, averaged over five subsamples."""
+        pairs = zip(self.subsamples, self.pair_ranks, strict=True)
+        return float(np.mean([np.corrcoef(ranks, rankdata(pdist(Y[rows])))[0, 1] for rows, ranks in pairs]))
+
     def score(self, Y: np.ndarray, dof: float = 1.0) -> Score:
         Y = np.asarray(Y)
         near = _without_self(map_neighbors(Y, 11, Y[self.rows]), self.rows)
         kl, recall = self.kl(Y, dof), overlap(self.neighbors[:, :10], near)
-        if self.labels is None:
-            return Score(kl, recall, float("nan"), float("nan"))
-        return Score(
-            kl, recall, accuracy(near, self.labels, self.labels[self.rows]), wholeness(Y, self.labels)
-        )
+        right = whole = float("nan")
+        if self.labels is not None:
+            right, whole = accuracy(near, self.labels, self.labels[self.rows]), wholeness(Y, self.labels)
+        return Score(kl, recall, right, whole, self.distance_correlation(Y))

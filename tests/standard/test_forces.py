@@ -91,7 +91,8 @@ def test_edge_sums_on_ragged_graphs(seed, path):
         ("barnes_hut", 2, 1e-4, 1, 1e-3),
     ],
 )
-def test_repulsion_against_the_exact_sum(method, d, size, dof, tolerance, path):
+def test_repulsion_against_the_exact_sum(method, d, size, dof, tolerance, path, monkeypatch):
+    monkeypatch.setattr("embedkit.forces.repulsion.fft._MOST_NODES_PER_POINT", np.inf)
     points = clusters(1003, d, size)
     vectors, sums = true_repulsion(points, points, dof)
     with path():
@@ -134,6 +135,11 @@ def test_two_grids_give_what_one_gives(d, nodes, ratio):
     )
     assert error(two.vectors, one.vectors) < 5e-3
     assert error(two.sums, one.sums) < 1e-3
+
+
+def test_few_points_do_not_get_a_large_grid():
+    points = clusters(450, 3, 10)
+    assert torch.equal(Repulsion("fft")(points).vectors, exact_repulsion(points, points).vectors)
 
 
 def test_far_points_do_not_set_the_size_of_a_grid():

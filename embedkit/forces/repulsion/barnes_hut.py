@@ -214,5 +214,5 @@ class BarnesHut(RepulsionMethod):
     def prepare(self, points: Tensor) -> Evaluation:
         n, d = points.shape
         pairs_per_point = 100 / max(self.angle, 0.01) ** d
-        nanoseconds = 5e5 + n * (100 + self.pair_ns * pairs_per_point)
+        nanoseconds = 2e5 + n * (100 + self.pair_ns * pairs_per_point)
         return Evaluation(nanoseconds, lambda: tree_repulsion(points, self.angle, self.dof))

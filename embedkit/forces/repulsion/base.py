@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
+from embedkit.core.simd import WIDE
 from embedkit.forces.student import Forces
 
 
@@ -37,4 +38,4 @@ class RepulsionMethod(ABC):
     @property
     def pair_ns(self) -> float:
         """The time for one pair of points."""
-        return 0.13 if self.dof == 1 else 0.6
+        return (1.2 if self.dof == 1 else 5) / WIDE

@@ -16,6 +16,7 @@ _REFINEMENTS = (4, 2.8, 2, 1.4)
 _SPACING_PER_GAP = 0.35  # on a wider mesh, tight clusters lose their order and thin curves lock to it
 _AFFORDABLE_NODES = 1 << 23
 _FEWEST_POINTS = 400  # among fewer, the error in a point's own term swamps its sum
+_MOST_NODES_PER_POINT = 100
 _STEPS_PER_PLAN = 10  # a GPU's mesh keeps its sizes this long, since choosing them makes the host wait
 _HEADROOM = 1.25
 
@@ -43,8 +44,10 @@ class FFT(RepulsionMethod):
         shape, spacing = self._plan((high - low).tolist()) if on_kernels else self._plan_ahead(high - low)
         if shape.cost() > max(1 << 25, chunk_elements(points.device) // 2):
             return None  # a few far points could ask for any grid
+        if on_kernels and shape.cost() > _MOST_NODES_PER_POINT * n:
+            return None  # the other methods are then many times quicker
         # On plain tensors the other methods are always the slower.
-        nanoseconds = 6e5 + 9 * shape.cost() + 4**d * n if on_kernels else 0
+        nanoseconds = 3e5 + 5 * shape.cost() + 4**d * n if on_kernels else 0
         return Evaluation(nanoseconds, lambda: self.mesh.field_on(points, low, shape, spacing).at(points))
 
     def _plan(self, extent: list[float]) -> tuple[GridShape, float]:

@@ -109,6 +109,7 @@ class DenseIndex(NeighborIndex):
 
     def release(self) -> None:
         self.search.release()
+        vars(self).pop("_wide_points", None)
 
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
         if not self.is_euclidean:

@@ -59,7 +59,7 @@ class PrecomputedIndex(NeighborIndex):
 
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
         if self.distances is None or is_sparse(self.distances):
-            raise ValueError("This needs every distance: a dense, square matrix.")
+            raise ValueError("global_weight and measures of all ranks need every distance: a dense matrix.")
         return non_negative(_without_rounding(self.distances[rows]), rows)
 
     def without_distances(self) -> Self:

@@ -1,0 +1,102 @@
+"""The overall arrangement of a map, and what must not shape it."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist, pdist
+from scipy.stats import spearmanr
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+
+from embedkit import TSNE, Affinities, load, metrics
+from embedkit.core.kernels import tensors_only
+from embedkit.optimize import Slope
+from embedkit.optimize.objectives.arrangement import LANDMARKS, Landmarks, NearStart, WithDistances
+
+X = make_blobs(1200, 12, centers=15, cluster_std=0.6, random_state=0)[0]
+
+
+def correlation(rows, Y):
+    return spearmanr(pdist(rows[::4]), pdist(Y[::4])).statistic
+
+
+class Flat:
+    def slope(self, points, exaggeration):
+        return Slope(torch.zeros_like(points), torch.ones(len(points)))
+
+
+def cosine(first, second):
+    return float(torch.cosine_similarity(first.flatten(), second.flatten(), dim=0))
+
+
+@pytest.mark.parametrize("path", [nullcontext, tensors_only])
+@pytest.mark.parametrize("d", [1, 2, 5])
+def test_the_distance_force_is_the_gradient_of_a_correlation(d, path):
+    rng = np.random.default_rng(d)
+    points, wanted = (torch.tensor(rng.normal(size=(300, width))).float() for width in (d, LANDMARKS))
+    landmarks = Landmarks(torch.arange(LANDMARKS), (wanted - wanted.mean()) / wanted.std())
+
+    def pearson(y):
+        shown = ((y[:, None] - points[:LANDMARKS]).square().sum(dim=2) + 1e-12).sqrt()
+        return torch.corrcoef(torch.stack([shown.flatten(), wanted.flatten()]))[0, 1]
+
+    truth = torch.func.grad(pearson)(points)
+    with path():
+        gradient = WithDistances(Flat(), landmarks, 0.3, 1).slope(points, 1).gradient
+    assert cosine(gradient, truth.mean(dim=0) - truth) > 0.9999
+
+
+def test_the_start_pulls_along_the_gradient_of_a_correlation_and_only_under_exaggeration():
+    points, start = torch.tensor(np.random.default_rng(0).normal(size=(2, 300, 2))).float()
+    start += points
+
+    def alike(y):
+        return torch.cosine_similarity(
+            (y - y.mean(dim=0)).flatten(), (start - start.mean(dim=0)).flatten(), dim=0
+        )
+
+    objective = NearStart(Flat(), start, lasting=2)
+    assert cosine(objective.slope(points, 5).gradient, -torch.func.grad(alike)(points)) > 0.9999
+    assert not objective.slope(points, 2).gradient.any()
+
+
+def test_the_fast_schedule_arranges_clusters_as_well_as_the_classic():
+    fast, classic = (TSNE(schedule=name).fit_transform(X) for name in ("fast", "classic"))
+    assert correlation(X, fast) > correlation(X, classic) - 0.02
+
+
+@pytest.mark.parametrize("form", ["rows", "sparse", "distances", "outlier"])
+def test_global_weight_keeps_distances_between_clusters(form):
+    given = {"sparse": scipy.sparse.csr_array(X), "distances": cdist(X, X)}.get(form, X.copy())
+    if form == "outlier":
+        given[1] *= 1e6
+    affinities = Affinities(given, metric="precomputed" if form == "distances" else "euclidean")
+    plain, weighted = (TSNE(global_weight=weight).fit_transform(affinities) for weight in (0, 0.3))
+    assert correlation(X, weighted) > max(0.75, correlation(X, plain) + 0.05)
+    assert metrics.neighbor_recall(X, weighted) > metrics.neighbor_recall(X, plain) - 0.02
+
+
+@pytest.mark.parametrize("rows", [np.ones((40, 3)), X[:5], X[:60, :1]], ids=["equal", "five", "one column"])
+def test_global_weight_on_degenerate_rows(rows):
+    assert np.isfinite(TSNE(perplexity=2, global_weight=1).fit_transform(rows)).all()
+
+
+def test_global_weight_is_checked_and_kept(tmp_path):
+    with pytest.raises(ValueError, match="global_weight must be"):
+        TSNE(global_weight=-1).fit(X)
+    with pytest.raises(ValueError, match="global_weight needs"):
+        TSNE(global_weight=0.3).fit(Affinities.from_graph(np.ones((9, 9))))
+    TSNE(global_weight=0.3, max_iter=5).fit(X[:100]).save(tmp_path / "model.npz")
+    assert clone(load(tmp_path / "model.npz")).global_weight == 0.3
+
+
+@pytest.mark.parametrize("n", [1500, 5000])
+def test_stacked_batches_with_many_equal_rows_mix(n):
+    rows = np.random.default_rng(0).poisson(0.25, (n, 4))
+    Y, second = TSNE().fit_transform(rows), np.arange(n) >= n // 2
+    near = KDTree(Y).query(Y, 11)[1][:, 1:]
+    assert (second[near] == second[:, None]).mean() < 0.54
