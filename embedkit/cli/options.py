@@ -47,6 +47,14 @@ Coordinates = Annotated[
         metavar="COLS|FILE", help="Adopt an existing map: columns of DATA (x,y), FILE, or FILE:x,y."
     ),
 ]
+Group = Annotated[
+    str | None,
+    typer.Option(
+        "--group",
+        metavar="COL",
+        help="Column of patients, machines or the like, of which new ones will come.",
+    ),
+]
 Unit = Annotated[str | None, typer.Option("--id", metavar="COL", help="Column that names each row's unit.")]
 Time = Annotated[
     str | None, typer.Option("--time", metavar="COL", help="Column of numbers or dates, or two: Date,Time.")

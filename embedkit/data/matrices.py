@@ -11,7 +11,7 @@ from embedkit.data.types import Matrix, is_sparse
 ANGULAR = ("cosine", "correlation")
 
 _FAR = 100  # a row this many times farther out than nearly all others must not set scales or axes
-_LARGEST_FEATURE = 1e15  # its square, summed over columns, is still a float32
+LARGEST_FEATURE = 1e15  # its square, summed over columns, is still a float32
 BLOCK_ELEMENTS = 1 << 20
 ROUNDING = {4: 6e-7, 8: 1e-13}  # relative range that arithmetic alone leaves, by the bytes of a float
 
@@ -57,7 +57,7 @@ def _divisors(sizes: np.ndarray) -> np.ndarray:
 
 def bounded(values: np.ndarray) -> np.ndarray:
     """Pull in, in place, values so far out that their squared distances would overflow."""
-    return np.maximum(np.minimum(values, _LARGEST_FEATURE, out=values), -_LARGEST_FEATURE, out=values)
+    return np.maximum(np.minimum(values, LARGEST_FEATURE, out=values), -LARGEST_FEATURE, out=values)
 
 
 def unit_for(magnitude: float) -> float:

@@ -34,6 +34,12 @@ class InputSpace:
     factor: np.ndarray | None = None  # (n_features,) float64; None when rows are used as they are
     axes: np.ndarray | None = None  # (n_features, pca) float64
 
+    def check_stored(self) -> None:
+        d = self.n_features
+        shapes = {np.shape(part)[:1] for part in (self.shift, self.factor, self.axes) if part is not None}
+        if shapes - {(d,)} or np.ndim(self.shift) > 1 or np.ndim(self.shift) != np.ndim(self.factor):
+            raise ValueError("the preprocessing does not match its columns")
+
     @classmethod
     def fit(
         cls,

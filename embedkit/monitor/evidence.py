@@ -88,7 +88,7 @@ class Memory:
         evidence = Evidence.blank(len(values))
         evidence.score[:] = sources.max(axis=0)  # NaN for a reading that is all gaps, as its own score is
         above = np.flatnonzero(evidence.score > 1)
-        if not above.size or detector.profiles[0].frame is None:  # precomputed distances have no columns
+        if not above.size or not detector.has_columns:  # precomputed distances have no columns
             return evidence
         source, blame = sources[:, above].argmax(axis=0), np.zeros((len(above), values.shape[1]))
         if baseline and (rows := above[source == _SHIFTS]).size:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from embedkit.core.kernels import kernel
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.labels import NOVEL_ABOVE
 
@@ -49,11 +51,12 @@ class ViewLimit:
         return _SCORE_AT_KNEE / self.knee, steep, 1 - steep * self.limit
 
     def __call__(self, distances: np.ndarray) -> np.ndarray:
-        gentle, steep, intercept = self.lines()
-        distances = distances.astype(np.float64, copy=False)
-        return np.minimum(
-            np.maximum(gentle * distances, steep * distances + intercept), distances / self.limit
-        )
+        return _bent(np.asarray(distances, np.float64), *self.lines(), self.limit)
+
+
+@kernel
+def _bent(distances: Any, gentle: float, steep: float, intercept: float, limit: float) -> Any:
+    return np.minimum(np.maximum(gentle * distances, steep * distances + intercept), distances / limit)
 
 
 @storable("ordinary_scores")
@@ -79,11 +82,7 @@ class NoveltyScale:
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """Novelty in [0, 1] as float32, shaped like `scores`."""
-        knots, shares = self.curve
-        top = knots[-1]
-        # Past the highest ordinary score the last gap closes quickly, so that far rows still rank.
-        closed = 1 - (top / np.maximum(scores, top, dtype=np.float64)) ** 4
-        return (np.interp(scores, knots, shares) + (1 - shares[-1]) * closed).astype(np.float32)
+        return _ranks(np.asarray(scores, np.float64).ravel(), *self.curve).reshape(np.shape(scores))
 
     @cached_property
     def limit(self) -> float:
@@ -102,3 +101,21 @@ class NoveltyScale:
         ranks = np.stack([first + (values > _SMALLEST_LIMIT), first + counts], axis=1).ravel()
         knots = np.maximum.accumulate(knots)
         return np.append(0.0, knots), np.append(0, ranks) / (len(self.scores) + 1)
+
+
+@kernel
+def _ranks(scores: Any, knots: Any, shares: Any) -> Any:
+    ranks = np.empty(len(scores), np.float32)
+    for i in range(len(scores)):
+        score = scores[i]
+        if score < knots[-1]:
+            low, high = 0, len(knots) - 1
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if knots[middle] <= score else (low, middle)
+            ranks[i] = shares[low] + (shares[high] - shares[low]) * (score - knots[low]) / (
+                knots[high] - knots[low]
+            )
+        else:  # past the highest ordinary score the last gap closes quickly, so that far rows still rank
+            ranks[i] = 1 - (1 - shares[-1]) * (knots[-1] / score) ** 4
+    return ranks

@@ -15,11 +15,11 @@ from embedkit.data.missing import gaps_of, has_gaps, with_column_means
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, Metric, is_sparse
 from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale, ViewLimit
-from embedkit.novelty.profile import Profile
-from embedkit.novelty.reference_rows import Comparison, ReferenceRows
+from embedkit.novelty.design import Comparison
+from embedkit.novelty.profile import Profile, Scores, joined
+from embedkit.novelty.reference_rows import ReferenceRows
 from embedkit.novelty.temporal import Series, TemporalBaseline
 from embedkit.novelty.views.isolation import held_out_isolation
-from embedkit.novelty.whitening import Whitening
 
 FEWEST_ORDINARY_ROWS = 20  # to set a limit from
 _FEWEST_NEW_ROWS = 5
@@ -51,6 +51,8 @@ class Detector:
     def check_stored(self) -> None:
         if not self.profiles or not all(profile.limits for profile in self.profiles):
             raise ValueError("the detector has no views")
+        if len({profile.n_features for profile in self.profiles}) > 1:
+            raise ValueError("the detector's profiles are not of the same columns")
 
     @classmethod
     def fit(cls, reference: ReferenceRows) -> Self:
@@ -94,8 +96,9 @@ class Detector:
         return "neighbors" in self.profiles[0].limits
 
     @property
-    def whitening(self) -> Whitening | None:
-        return self.profiles[0].whitening
+    def has_columns(self) -> bool:
+        """False if the rows are precomputed distances."""
+        return self.profiles[0].n_features is not None
 
     def assess(self, values: Matrix, isolation: np.ndarray | None = None) -> Assessment:
         """Both results are float32, and NaN for a row that has nothing but gaps."""
@@ -104,20 +107,16 @@ class Detector:
             scores[gaps_of(values).sum(axis=1) == values.shape[1]] = np.nan
         return Assessment((scores / self.scale.limit).clip(max=1e38).astype(np.float32), self.scale(scores))
 
-    def views(self, values: Matrix, isolation: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def views(self, values: Matrix, isolation: np.ndarray | None = None) -> Scores:
         """Each view's scores, which are 1 at its own limit, in the profile that suits each row best."""
         found = [self._views(profile, values, isolation) for profile in self.profiles]
-        best, zeros = (
-            np.argmin([_highest(views, values) for views in found], axis=0),
-            np.zeros(values.shape[0]),
-        )
-        names = dict.fromkeys(name for views in found for name in views)
-        rows = np.arange(len(best))
+        best, rows = _best_profiles(found, values), np.arange(values.shape[0])
+        names, zeros = dict.fromkeys(name for views in found for name in views), np.zeros(len(rows))
         return {name: np.array([views.get(name, zeros) for views in found])[best, rows] for name in names}
 
     def contributions(self, values: Matrix) -> np.ndarray:
         """(m, n_features) float32 shares of each row's score, which sum to one. A gap has none."""
-        if self.profiles[0].frame is None:
+        if not self.has_columns:
             raise ValueError("Precomputed distances have no columns that could explain a score.")
         shares = np.zeros(values.shape, np.float32)
 
@@ -155,8 +154,8 @@ class Detector:
 
     def including(self, values: Matrix) -> Self:
         """A detector to which rows like these are ordinary too. No row becomes more novel."""
-        first, n = self.profiles[0], values.shape[0]
-        if first.frame is None or n < _FEWEST_NEW_ROWS:
+        n = values.shape[0]
+        if not self.has_columns or n < _FEWEST_NEW_ROWS:
             return self
         n_flagged = np.count_nonzero(self.assess(values).novelty > NOVEL_ABOVE)
         if n_flagged < _FEWEST_NEW_ROWS - 2 + 2 * (1 - NOVEL_ABOVE) * n:
@@ -186,7 +185,7 @@ class Detector:
         )
 
     def _temporal_for(self, values: Matrix) -> TemporalBaseline | None:
-        series = Series.take(values, None) if self.profiles[0].frame and self.comparison.linear else None
+        series = Series.take(values, None) if self.has_columns and self.comparison.linear else None
         if series is not None:
             rows = self.followed(series.values)
             series = Series.take(rows[~np.isnan(rows).all(axis=1)], None)
@@ -199,20 +198,18 @@ class Detector:
             return values
         return self.space.apply(self.fill(values))
 
-    def _views(self, profile: Profile, values: Matrix, isolation: np.ndarray | None) -> dict[str, np.ndarray]:
+    def _views(self, profile: Profile, values: Matrix, isolation: np.ndarray | None) -> Scores:
         m = values.shape[0]
         # Two blocks even for a few hundred rows, so that a stream uses more than one core.
         size = min(_BLOCK_ROWS, max(96, (m + 1) // 2))
         size = size if is_sparse(values) else min(size, BLOCK_ELEMENTS // values.shape[1])
         if m <= size:
             return profile.scores(self._inputs(values), isolation)
-        parts = parallel_map(
-            lambda rows: profile.scores(
-                self._inputs(values[rows]), None if isolation is None else isolation[rows]
-            ),
-            slices(m, size),
-        )
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+        def score(rows: slice) -> Scores:
+            return profile.scores(self._inputs(values[rows]), None if isolation is None else isolation[rows])
+
+        return joined(parallel_map(score, slices(m, size)))
 
     def _scores(self, values: Matrix, isolation: np.ndarray | None) -> np.ndarray:
         found = (_highest(self._views(profile, values, isolation), values) for profile in self.profiles)
@@ -220,19 +217,18 @@ class Detector:
 
     def _blame(self, values: Matrix) -> np.ndarray:
         inputs = self._inputs(values)
-        unscored = {"linear": np.zeros(values.shape[0])}  # it explains the view from the neighbours too
-        found = [unscored | profile.scores(inputs) for profile in self.profiles]
-        best, blame = np.argmin([_highest(views, values) for views in found], axis=0), np.zeros(inputs.shape)
-        for number, (profile, views) in enumerate(zip(self.profiles, found, strict=True)):
-            leading = np.argmax(list(views.values()), axis=0)
-            for name in ("linear", "constant"):  # where these flag a row too, they explain it more exactly
-                if name in views and not (name == "linear" and profile.is_reduced):
-                    leading[views[name] > 1] = list(views).index(name)
-            for position, name in enumerate(views):
-                if len(rows := np.flatnonzero((best == number) & (leading == position))):
-                    blame[rows] = profile.blame(inputs[rows], name)
+        found = [profile.scores(inputs) for profile in self.profiles]
+        best, blame = _best_profiles(found, values), np.zeros(inputs.shape)
+        for number in np.unique(best):
+            rows = np.flatnonzero(best == number)
+            scores = {name: part[rows] for name, part in found[number].items()}
+            blame[rows] = self.profiles[number].blame(inputs[rows], scores)
         return self.by_input_column(blame)
 
 
-def _highest(views: dict[str, np.ndarray], values: Matrix) -> np.ndarray:
-    return reduce(np.maximum, views.values(), np.zeros(values.shape[0]))
+def _highest(views: Scores, values: Matrix) -> np.ndarray:
+    return reduce(np.maximum, views.values()) if views else np.zeros(values.shape[0])
+
+
+def _best_profiles(found: list[Scores], values: Matrix) -> np.ndarray:
+    return np.argmin([_highest(views, values) for views in found], axis=0)

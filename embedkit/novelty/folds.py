@@ -15,10 +15,12 @@ from embedkit.affinity import build_index
 
 _FOLDS, _FOLDS_IN_TIME = 10, 5
 _MOST_REGIMES = 30  # more are taken for samples or units, of which new ones will come
-_JUMP = 8.0  # in spreads of the change between two adjacent windows
+_JUMP = 5.5  # in spreads of the change between two adjacent windows
+_ROUNDING = 1e-6
 _MOST_COPIES = 16
 _COMMON = 0.15  # if fewer rows have copies, they do no harm, and are more likely small clusters
 _WIDE_GAP = 10.0  # in usual gaps; wider ones come about by chance for one row in a thousand
+_SHARED_GAP = 1.5  # is enough where most rows have it at the same rank, as noisy replicates do
 
 
 class Folds(NamedTuple):
@@ -80,18 +82,23 @@ def _in_time_order(points: np.ndarray, runs: np.ndarray) -> bool:
     """Whether any coordinate is correlated with its predecessor in the run, beyond chance."""
     order = np.argsort(runs, kind="stable")
     centred = (points - run_means(points, runs)[runs])[order]
+    centred = centred[:, centred.std(axis=0) > _ROUNDING * points.std(axis=0, dtype=np.float64).max()]
     products = centred[1:] * centred[:-1]
     return bool((products.sum(axis=0) > 4 * np.linalg.norm(products, axis=0)).any())
 
 
 def independent_values(points: np.ndarray, runs: np.ndarray) -> float:
-    """How many independent numbers would tell as much as these series of whitened points."""
+    """How many independent numbers would tell as much about distances as these series of points."""
     order = np.argsort(runs, kind="stable")
-    steps = np.diff(points[order], axis=0)[np.diff(runs[order]) == 0]
-    variances = points.var(axis=0)
-    renewal = np.square(steps).mean(axis=0) / (2 * variances.clip(min=1e-12))  # 1 - autocorrelation
-    renewal = renewal.clip(max=1) * (variances > 0.5)
-    return max(float(len(points) * (renewal / (2 - renewal)).sum()), runs.max() + 1)
+    centred = (points - points.mean(axis=0, dtype=np.float64))[order]
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(points))
+    steps = np.diff(centred @ axes, axis=0)[np.diff(runs[order]) == 0]
+    renewal = (np.square(steps).mean(axis=0) / (2 * variances.clip(min=1e-30))).clip(
+        max=1
+    )  # 1 - autocorrelation
+    shares = variances / variances.sum()
+    n_directions = 1 / np.square(shares).sum()
+    return max(float(len(points) * n_directions * (shares @ (renewal / (2 - renewal)))), runs.max() + 1)
 
 
 def copy_counts(distances: np.ndarray, n_rows: int) -> np.ndarray:
@@ -105,7 +112,8 @@ def copy_counts(distances: np.ndarray, n_rows: int) -> np.ndarray:
         gaps = np.where(distances[:, 1:] < np.inf, ranks * np.log(distances[:, 1:] / distances[:, :-1]), 0)
     ordinary = gaps[(gaps > 0) & (gaps < np.inf)]
     usual = np.quantile(ordinary, 0.3) / -np.log(0.7) if len(ordinary) else 0.0
-    counts = (((gaps > _WIDE_GAP * usual) | (distances[:, :-1] == 0)) * ranks).max(axis=1, initial=0)
+    widest = np.where(np.median(gaps, axis=0) > _SHARED_GAP * usual, _SHARED_GAP, _WIDE_GAP) * usual
+    counts = (((gaps > widest) | (distances[:, :-1] == 0)) * ranks).max(axis=1, initial=0)
     return counts * (np.count_nonzero(counts) >= _COMMON * len(counts))
 
 

@@ -6,7 +6,7 @@ from embedkit.data.missing import check_missing, gaps_of, has_gaps
 from embedkit.data.types import MatrixLike, Metric, is_sparse
 from embedkit.data.validation import as_matrix, column_names, like_input, with_column_names
 from embedkit.novelty.reference_rows import sampled
-from embedkit.novelty.whitening import Whitening
+from embedkit.novelty.views.whitening import Whitening
 
 
 def filled(X: MatrixLike, missing: str, metric: Metric = "euclidean") -> MatrixLike:

@@ -1,20 +1,21 @@
 """A detector in tensor operations, for export. It fills no gaps: a row with one scores NaN."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embedkit.data.matrices import ROUNDING
+from embedkit.data.matrices import LARGEST_FEATURE, ROUNDING
 from embedkit.data.modules import Affine, Directions
 from embedkit.data.preprocessing import InputSpace
 from embedkit.novelty.calibration import NoveltyScale, ViewLimit
 from embedkit.novelty.detector import Detector
-from embedkit.novelty.profile import LEFT_OUT_ROUNDING, MOVED_SCORE, Profile
-from embedkit.novelty.views.patches import Patches
-
-_LARGEST = 1e15  # as for features
+from embedkit.novelty.profile import MOVED_SCORE, SMALLEST_RESIDUAL, Profile
+from embedkit.novelty.views.constants import ConstantColumns
+from embedkit.novelty.views.local import LocalView
+from embedkit.novelty.views.whitening import Whitening
 
 
 class DetectorModule(nn.Module):
@@ -49,54 +50,83 @@ class _Arrays(nn.Module):
         return self.get_buffer(name)
 
 
-class _ProfileModule(_Arrays):
+class _ProfileModule(nn.Module):
     def __init__(self, profile: Profile) -> None:
-        assert profile.frame is not None
+        super().__init__()
         whitening, constants = profile.whitening, profile.constants
-        self.has_constants = constants is not None and len(constants.columns) > 0
-        super().__init__(
-            damping=profile.damping,
-            axes=profile.frame.axes,
-            rotation=whitening and whitening.damped_rotation,
-            columns=constants and constants.columns,
-            constants=constants and constants.values,
-        )
-        self.rounding, self.is_damped = constants.rounding if constants else 0.0, profile.damping is not None
-        self.is_reduced, self.has_axes = profile.is_reduced, profile.frame.axes is not None
         self.directions = Directions(profile.angular == "correlation") if profile.angular else nn.Identity()
-        self.frame = Affine(InputSpace(0, None, profile.frame.shift, profile.frame.factor))
-        self.standardise = Affine(whitening.frame) if whitening and not self.is_reduced else nn.Identity()
-        self.patches = _PatchesModule(profile.patches) if profile.patches else nn.Identity()
+        self.frames = nn.ModuleDict({name: _Frame(view.frame) for name, view in profile.local_views.items()})
+        self.views = nn.ModuleDict({name: _PatchesModule(view) for name, view in profile.local_views.items()})
+        self.reducing_view = profile.reducing_view
+        self.linear = whitening and _LinearModule(whitening)
+        self.constants = _ConstantsModule(constants) if constants and len(constants.columns) else None
         self.limits = nn.ModuleDict({name: _LimitModule(limit) for name, limit in profile.limits.items()})
 
     def forward(self, values: Tensor) -> Tensor:
         rows = self.directions(values.double())
-        points, found = self.frame(rows).clamp(-_LARGEST, _LARGEST), {}
-        features = points @ self["axes"] if self.has_axes else points
-        if self.has_axes:
-            lengths = _squared(points)
-            left_out = (lengths - _squared(features)).clamp(min=0)
-            points = torch.cat([features, left_out.sqrt()[:, None]], dim=1)
-            found["residual"] = (left_out - LEFT_OUT_ROUNDING * lengths).clamp(min=0).sqrt()
-        found["local"] = self.patches(points @ self["damping"] if self.is_damped else points)
-        if "linear" in self.limits:
-            standardised = features if self.is_reduced else self.standardise(rows).clamp(-_LARGEST, _LARGEST)
-            found["linear"] = _squared(standardised @ self["rotation"]).sqrt()
+        points = {name: frame(rows) for name, frame in self.frames.items()}
+        found = {name: view(points[name]) for name, view in self.views.items()}
+        components = points.get(self.reducing_view or "")
+        if components is not None:
+            found["residual"] = (components[:, -1] - SMALLEST_RESIDUAL).clamp(min=0)
+        if self.linear:
+            found["linear"] = self.linear(rows, components)
         scores = [limit(found[name]) for name, limit in self.limits.items()]
-        if self.has_constants:
-            rounding = max(self.rounding, ROUNDING[values.dtype.itemsize])
-            changes = (values.double()[:, self["columns"]] - self["constants"]).abs()
-            scores.append(MOVED_SCORE * (changes > rounding * self["constants"].abs()).double().sum(dim=1))
-        return reduce(torch.maximum, scores)
+        return reduce(torch.maximum, [*scores, self.constants(values)] if self.constants else scores)
+
+
+class _Frame(_Arrays):
+    """`InputSpace.points`."""
+
+    def __init__(self, frame: InputSpace) -> None:
+        super().__init__(axes=frame.axes)
+        self.scale, self.reduces = Affine(replace(frame, axes=None)), frame.axes is not None
+
+    def forward(self, rows: Tensor) -> Tensor:
+        scaled = self.scale(rows).clamp(-LARGEST_FEATURE, LARGEST_FEATURE)
+        if not self.reduces:
+            return scaled
+        features = scaled @ self["axes"]
+        return torch.cat(
+            [features, (_squared(scaled) - _squared(features)).clamp(min=0).sqrt()[:, None]], dim=1
+        )
+
+
+class _LinearModule(_Arrays):
+    def __init__(self, whitening: Whitening) -> None:
+        super().__init__(rotation=whitening.damped_rotation)
+        self.frame = None if whitening.is_reduced else _Frame(whitening.frame)
+
+    def forward(self, rows: Tensor, components: Tensor) -> Tensor:
+        return _squared((self.frame(rows) if self.frame else components[:, :-1]) @ self["rotation"]).sqrt()
+
+
+class _ConstantsModule(_Arrays):
+    def __init__(self, constants: ConstantColumns) -> None:
+        super().__init__(columns=constants.columns, constants=constants.values)
+        self.rounding = constants.rounding
+
+    def forward(self, values: Tensor) -> Tensor:
+        rounding = max(self.rounding, ROUNDING[values.dtype.itemsize])
+        changes = (values.double()[:, self["columns"]] - self["constants"]).abs()
+        return MOVED_SCORE * (changes > rounding * self["constants"].abs()).double().sum(dim=1)
 
 
 class _PatchesModule(_Arrays):
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, view: LocalView) -> None:
+        patches = view.patches
         centres, variances = patches.centres.astype(np.float64), patches.variances.astype(np.float64)
-        super().__init__(centres=centres, axes=patches.axes, variances=variances, weights=patches.weights)
-        self.n_blended = patches.n_blended
+        super().__init__(
+            damping=view.damping,
+            centres=centres,
+            axes=patches.axes,
+            variances=variances,
+            weights=patches.weights,
+        )
+        self.n_blended, self.is_damped = patches.n_blended, view.damping is not None
 
     def forward(self, points: Tensor) -> Tensor:
+        points = points @ self["damping"] if self.is_damped else points
         closeness = points @ self["centres"].T - _squared(self["centres"]) / 2
         near = closeness.topk(self.n_blended, dim=1).indices
         steps, variances = points[:, None] - self["centres"][near], self["variances"][near]

@@ -1,5 +1,6 @@
 """The reference rows that a detector learns from, and the learning itself."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Self
@@ -8,26 +9,25 @@ import numpy as np
 from scipy.stats import rankdata
 
 from embedkit.affinity import NeighborIndex
-from embedkit.core.modelfile.codec import storable
 from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_map
-from embedkit.data.matrices import ANGULAR, dense, directions, sample_rows
+from embedkit.data.matrices import dense, directions, sample_rows
 from embedkit.data.missing import has_gaps
-from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, Metric, is_sparse
+from embedkit.data.types import Matrix, is_sparse
 from embedkit.novelty.calibration import CALIBRATION_ROWS
+from embedkit.novelty.design import Comparison, Design
 from embedkit.novelty.folds import Folds, held_out_folds, independent_values
-from embedkit.novelty.frames import MOST_AXES, FrameChoice, without_wild_rows
-from embedkit.novelty.profile import Design, Profile
+from embedkit.novelty.profile import Profile, Scores, joined
 from embedkit.novelty.temporal import Series
 from embedkit.novelty.views.constants import ConstantColumns
+from embedkit.novelty.views.frames import without_wild_rows
 from embedkit.novelty.views.isolation import held_out_isolation
-from embedkit.novelty.whitening import Whitening, completed
+from embedkit.novelty.views.whitening import Whitening, completed
 
 _MOST_ROWS, _FEWEST_ROWS = 32_768, 4096
-# Held-out stretches still border on the reference, and a short, slow series has not shown its extremes.
-_LEAST_MARGIN, _MOST_MARGIN, _FEW_VALUES = 1.03, 2.0, 30
 _MOST_NUMBERS = 1 << 24
+_FEW_ROWS = 10
+_FEW_VALUES, _MOST_MARGIN = 30, 2.0
 _ENOUGH_SCORES = 2000  # of independent rows; they hold the false alarms to 1% ± 0.2%
 
 
@@ -35,24 +35,6 @@ def sampled(values: Matrix) -> np.ndarray:
     """The rows to learn from, in their order: all, or as many as keep time and memory bounded."""
     width = max(1, values.size // values.shape[0])
     return sample_rows(values.shape[0], int(np.clip(_MOST_NUMBERS // width, _FEWEST_ROWS, _MOST_ROWS)))
-
-
-@storable("row_comparison")
-@dataclass(frozen=True)
-class Comparison:
-    """How a model compares rows, as far as novelty follows it."""
-
-    angular: str | None = None
-    scale: bool = False
-    pca: int | None = None
-    linear: bool = True  # whether differences between rows mean anything to the metric
-
-    @classmethod
-    def of(cls, metric: Metric, space: InputSpace | None = None) -> Self:
-        scale = space is not None and space.factor is not None and bool(np.ptp(space.factor))
-        pca = None if space is None or space.axes is None else space.width
-        angular = str(metric) if metric in ANGULAR and not scale else None
-        return cls(angular, scale, pca, not callable(metric) and metric != "haversine")
 
 
 @dataclass
@@ -91,46 +73,53 @@ class ReferenceRows:
         rows = completed(self.values)
         rows = directions(rows, angular) if angular else rows
         tame = without_wild_rows(rows)
-        rows, positions = (rows, self.positions) if tame.all() else (rows[tame], self.positions[tame])
-        design = self._design(*rows.shape)
+        profile, distances = self._cross_fit(rows if tame.all() else rows[tame], self.positions[tame])
+        imputer = Whitening.fit(self.values) if angular or has_gaps(self.values) else None
+        constants = self.constants.without_rare(self.values)
+        profile = replace(profile, angular=angular, imputer=imputer, constants=constants).calibrated(
+            distances
+        )
+        return profile, np.max(list(profile.over_limits(distances).values()), axis=0)
+
+    def _cross_fit(self, rows: Matrix, positions: np.ndarray) -> tuple[Profile, Scores]:
+        """The profile of all the rows, and the distances of held-out rows from profiles of the others."""
+        design = Design.of(rows, self.comparison, has_index=self.index is not None)
         rows = rows if design.linear.n_axes else dense(rows)
-        frame = design.local.fit(rows)
+        main = design.main.fit(rows)
         labels = (None if codes is None else codes[positions] for codes in (self.groups, self.units))
-        folds = held_out_folds(frame.points(rows), *labels)
+        folds = held_out_folds(main.points(rows), *labels)
 
         def fit(held: np.ndarray | None) -> Profile:
             if held is None:
-                return design.fit(rows, folds.runs, frame)
+                return design.fit(rows, folds.runs, main)
             return design.fit(rows[~held], None if folds.runs is None else folds.runs[~held])
 
         held_out, scored = _chosen_folds(folds)
         profile, *others = parallel_map(fit, [None, *held_out])
         parts = [other.distances(rows[some]) for other, some in zip(others, scored, strict=True)]
-        distances = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if rows.shape[0] < _FEW_ROWS:  # folds of a few rows can be so tight as to flag the reference itself
+            parts.append(profile.distances(rows))
+            scored.append(np.arange(rows.shape[0]))
+        distances = joined(parts) if self.comparison.linear or self.index is None else {}
         if self.index is not None:
-            distances = distances if self.comparison.linear else {}
-            distances["neighbors"] = held_out_isolation(
-                self.index, positions[np.concatenate(scored)], self.groups
-            )
+            chosen = positions[np.concatenate(scored)]
+            distances["neighbors"] = held_out_isolation(self.index, chosen, self.groups)
+        if folds.runs is not None:
+            margins = _margins(profile, rows, folds.runs)
+            distances = {name: _with_longer_tail(found, margins[name]) for name, found in distances.items()}
+        return profile, distances
 
-        if folds.runs is not None and profile.whitening:
-            n_values = independent_values(profile.whitening.apply(rows), folds.runs)
-            margin = min(_LEAST_MARGIN + _FEW_VALUES / n_values, _MOST_MARGIN)
-            distances = {name: _with_longer_tail(found, margin) for name, found in distances.items()}
-        imputer = Whitening.fit(self.values) if angular or has_gaps(self.values) else None
-        constants = self.constants.without_rare(self.values)
-        profile = replace(profile, angular=angular, imputer=imputer, constants=constants)
-        profile = profile.calibrated(distances)
-        return profile, np.max(list(profile.over_limits(distances).values()), axis=0)
 
-    def _design(self, n_rows: int, n_columns: int) -> Design:
-        needed, pca = FrameChoice.axes_for(n_rows, n_columns), self.comparison.pca
-        wanted = min(pca, MOST_AXES) if pca and pca < n_columns else None
-        if needed:
-            choice = FrameChoice(min(needed, wanted or needed), "range")
-            return Design(choice, choice, self.index is None)
-        local = FrameChoice(wanted, "range" if self.comparison.scale else "shared")
-        return Design(local, FrameChoice(None, "deviation"), self.index is None)
+def _margins(profile: Profile, rows: Matrix, runs: np.ndarray) -> dict[str, float]:
+    """A factor on each view's limit, since a short, slow series has not shown its extremes."""
+
+    def margin(points: np.ndarray) -> float:
+        return min(1 + _FEW_VALUES / independent_values(points, runs), _MOST_MARGIN)
+
+    assert profile.whitening is not None
+    overall = margin(profile.whitening.apply(rows))
+    local = {name: margin(view.project(rows)) for name, view in profile.local_views.items()}
+    return defaultdict(lambda: overall, local)
 
 
 def _with_longer_tail(distances: np.ndarray, margin: float) -> np.ndarray:

@@ -16,14 +16,15 @@ from embedkit.data.missing import check_missing, has_gaps
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, Metric, Output, VectorLike, is_sparse
 from embedkit.data.validation import like_input
+from embedkit.novelty.design import Comparison
 from embedkit.novelty.detector import Detector
-from embedkit.novelty.reference_rows import Comparison, ReferenceRows
+from embedkit.novelty.reference_rows import ReferenceRows
 from embedkit.strategies import dask
 from embedkit.strategies.base import MapEstimator
 from embedkit.strategies.placement import Placement
 from embedkit.strategies.saving import Saveable
 
-_SMALL_PRODUCT = 1 << 18  # multiplications for which BLAS starts no threads
+_FEW_ROWS = 96
 
 
 class PlacingEstimator(Saveable, MapEstimator):
@@ -161,8 +162,9 @@ class PlacingEstimator(Saveable, MapEstimator):
         """Place checked rows, which may have gaps whatever `missing` says."""
         detector = self.detector_
         names = [*Placement.MAP_FIELDS, *["isolation"] * detector.needs_index]
-        found = self._locate(self._filled(values), names)
-        with self._threads_for(values):
+        whole = self._filled(values)
+        found = self._locate(whole, names)
+        with self._threads_for(values) if whole is values else computing(self.n_jobs):
             found |= detector.assess(values, _isolation(found))._asdict()
         fields = {
             name: like_input(found[name], like) if name in found else None for name in Placement.ROW_FIELDS
@@ -174,8 +176,8 @@ class PlacingEstimator(Saveable, MapEstimator):
             return self.detector_.contributions(values)
 
     def _threads_for(self, values: Matrix) -> AbstractContextManager[None]:
-        """Limiting the thread pools would take longer than judging a few rows."""
-        is_small = not is_sparse(values) and len(values) * values.shape[1] ** 2 <= _SMALL_PRODUCT
+        """A few dense rows start no threads, and limiting the pools would take longer than judging them."""
+        is_small = not is_sparse(values) and len(values) <= _FEW_ROWS and self.detector_.space is None
         return nullcontext() if is_small else computing(self.n_jobs)
 
     def _filled(self, values: Matrix) -> Matrix:

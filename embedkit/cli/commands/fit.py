@@ -3,7 +3,17 @@ from typing import Annotated, Any
 
 import typer
 
-from embedkit.cli.options import Coordinates, Data, Labels, Machine, Mapping, Perplexity, Reading, Targets
+from embedkit.cli.options import (
+    Coordinates,
+    Data,
+    Group,
+    Labels,
+    Machine,
+    Mapping,
+    Perplexity,
+    Reading,
+    Targets,
+)
 
 
 def fit(
@@ -13,6 +23,7 @@ def fit(
     reading: Reading,
     machine: Machine,
     label: Labels = None,
+    group: Group = None,
     coordinates: Coordinates = None,
     perplexity: Perplexity = None,
     images: Annotated[
@@ -25,7 +36,7 @@ def fit(
     from embedkit.cli.inputs import usual_perplexity
     from embedkit.cli.mapping import MappingJob
 
-    job = MappingJob.prepare(data, targets, label, coordinates, reading, mapping)
+    job = MappingJob.prepare(data, targets, label, coordinates, reading, mapping, group=group)
     table = job.data.table
     if (images or animate) and not job.outputs.is_page:
         raise ValueError("--images and --animate need a page: add --plot map.html")
@@ -36,17 +47,18 @@ def fit(
     arguments: dict[str, Any] = (
         mapping.arguments() | machine.arguments() | {"perplexity": usual_perplexity(perplexity, len(table))}
     )
-    arguments["missing"] = "fill" if reading.missing == "fill" else "error"
+    arguments["missing"] = job.missing
     descent = plot.Descent() if animate else None
     model: Any
     if job.adopted is None:
         from embedkit import TSNE
 
         model = TSNE(**arguments, callback=descent)
-        embedding = model.fit_transform(table.named_features())
+        embedding = model.fit_transform(table.named_features(), groups=job.groups)
     else:
         from embedkit import FrozenMap
 
         del arguments["n_components"]
-        model, embedding = FrozenMap(**arguments).fit(table.named_features(), job.adopted), job.adopted
+        model, embedding = FrozenMap(**arguments), job.adopted
+        model.fit(table.named_features(), embedding, groups=job.groups)
     job.finish(model, embedding, descent, images=table.features if images else None)

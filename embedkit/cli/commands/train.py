@@ -3,7 +3,17 @@ from typing import Annotated
 import typer
 
 from embedkit.cli.console import say
-from embedkit.cli.options import Coordinates, Data, Labels, Machine, Mapping, Perplexity, Reading, Targets
+from embedkit.cli.options import (
+    Coordinates,
+    Data,
+    Group,
+    Labels,
+    Machine,
+    Mapping,
+    Perplexity,
+    Reading,
+    Targets,
+)
 
 
 def train(
@@ -13,6 +23,7 @@ def train(
     reading: Reading,
     machine: Machine,
     label: Labels = None,
+    group: Group = None,
     coordinates: Coordinates = None,
     perplexity: Perplexity = None,
     smooth: Annotated[
@@ -24,7 +35,7 @@ def train(
     from embedkit.cli.inputs import usual_perplexity
     from embedkit.cli.mapping import MappingJob
 
-    job = MappingJob.prepare(data, targets, label, coordinates, reading, mapping)
+    job = MappingJob.prepare(data, targets, label, coordinates, reading, mapping, group=group)
     table = job.data.table
 
     from embedkit import ParametricTSNE
@@ -33,13 +44,13 @@ def train(
         perplexity=usual_perplexity(perplexity, len(table)),
         network="smooth" if smooth else "auto",
         epochs="auto" if epochs is None else epochs,
-        missing="fill" if reading.missing == "fill" else "error",
+        missing=job.missing,
         **mapping.arguments(),
         **machine.arguments(),
     )
     if job.adopted is not None:
         model.set_params(n_components=job.adopted.shape[1])
-    model.fit(table.named_features(), embedding=job.adopted)
+    model.fit(table.named_features(), embedding=job.adopted, groups=job.groups)
     if model.held_out_:
         say(str(model.held_out_))
     job.finish(model, model.embedding_)

@@ -8,10 +8,10 @@ import numpy as np
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import directions
 from embedkit.data.types import Matrix, is_sparse
-from embedkit.novelty.frames import without_wild_rows
 from embedkit.novelty.temporal.shifts import ShiftBaseline
 from embedkit.novelty.temporal.stuck import StuckBaseline
-from embedkit.novelty.whitening import completed
+from embedkit.novelty.views.frames import without_wild_rows
+from embedkit.novelty.views.whitening import completed
 
 MOST_COLUMNS = 2048
 _FEWEST_ROWS, _MOST_ROWS = 30, 16_384

@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 from embedkit.core.kernels import inlined, kernel
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.labels import NOVEL_ABOVE
-from embedkit.novelty.whitening import Whitening
+from embedkit.novelty.views.whitening import Whitening
 
 LEVEL, FAST_MEAN, SLOW_MEAN, STEP = range(4)
 _TERM_WEIGHTS = np.array([1.0, 1.0, 1.0, 0.5])

@@ -1,1 +1,1 @@
-"""Ways in which a row can be unusual. The global, linear one is in `novelty.whitening`."""
+"""Ways in which a row can be unusual, and the coordinates that they are measured in."""

@@ -1,4 +1,4 @@
-"""The local view: overlapping Gaussian patches that follow the rows' curved sheets and clusters.
+"""Overlapping Gaussian patches that follow the rows' curved sheets and clusters.
 
 This is a mixture of probabilistic PCA models, each fitted to the rows around one k-means centre.
 """
@@ -17,6 +17,7 @@ from embedkit.core.modelfile.codec import storable
 from embedkit.core.seeds import generator
 from embedkit.core.simd import LANES, load, splat, store
 from embedkit.core.threads import parallel_map, slices
+from embedkit.novelty.views.projection import STRIP, in_strips
 
 RANK = 2 * LANES  # axes of a patch
 _MOST_PATCHES = 512
@@ -26,8 +27,8 @@ _CORE = 12  # members lie within _REACH times the distance of this many, so that
 _REACH = 3.0
 _RIDGE = 0.015  # of a patch's total variance, added in every direction
 _WIDTH_PENALTY = 0.3  # at 0, thinly populated regions would admit anything; at 1, too little
+_NO_WIDTH = 1e-12
 _BLENDED = 6
-_STRIP = 4 * LANES
 _KMEANS_ROUNDS = 5
 
 
@@ -58,7 +59,9 @@ class Patches:
             lambda some: _gaussians(points, centres[some], n_members), slices(len(centres), 64)
         )
         axes, variances, totals = map(np.concatenate, zip(*parts, strict=True))
-        totals = np.maximum(totals, max(1e-4 * float(np.median(totals)), 1e-12))
+        # A patch of equal rows, as counts give, says nothing about how far off an ordinary row may be.
+        has_width = totals > _NO_WIDTH
+        totals = np.where(has_width, totals, np.median(totals[has_width]) if has_width.any() else 1.0)
         weights = totals**_WIDTH_PENALTY
         return cls(centres, axes, variances + _RIDGE * totals[:, None], weights, min(_BLENDED, len(centres)))
 
@@ -81,10 +84,12 @@ class Patches:
 
     @cached_property
     def _packed(self) -> tuple[np.ndarray, ...]:
-        padded = np.pad(self.centres, ((0, -len(self.centres) % _STRIP), (0, 0)))
-        strips = padded.reshape(-1, _STRIP, padded.shape[1]).swapaxes(1, 2)
-        narrow = (np.ascontiguousarray(part, np.float32) for part in (strips, self.centres, self.axes))
-        return *narrow, *(np.ascontiguousarray(part, np.float64) for part in (self.variances, self.weights))
+        narrow = (np.ascontiguousarray(part, np.float32) for part in (self.centres, self.axes))
+        return (
+            in_strips(self.centres.T),
+            *narrow,
+            *(np.ascontiguousarray(part, np.float64) for part in (self.variances, self.weights)),
+        )
 
 
 def _cell_centres(points: np.ndarray, count: int) -> np.ndarray:
@@ -133,26 +138,26 @@ def _distances(
     variances: Any,
     weights: Any,
 ) -> Any:
-    n, width = points.shape
+    n, width = len(points), centres.shape[1]
     distances, best = np.empty(n), np.empty(n, np.int64)
-    squared, along = np.empty(len(strips) * _STRIP, np.float32), np.empty(RANK, np.float32)
+    squared, along = np.empty(len(strips) * STRIP, np.float32), np.empty(RANK, np.float32)
     near, nearness, costs = (
         np.empty(n_blended, np.int64),
         np.empty(n_blended, np.float32),
         np.empty(n_blended),
     )
     for row in range(n):
-        point = points[row]
+        point = points[row, :width]
         for strip in range(len(strips)):
             a = b = c = d = splat(0.0)
-            at = strip * width * _STRIP
+            at = strip * width * STRIP
             for x in point:
                 e, f = load(strips, at) - x, load(strips, at + LANES) - x
                 g, h = load(strips, at + 2 * LANES) - x, load(strips, at + 3 * LANES) - x
                 a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
-                at += _STRIP
+                at += STRIP
             for part, sums in enumerate((a, b, c, d)):
-                store(squared, strip * _STRIP + part * LANES, sums)
+                store(squared, strip * STRIP + part * LANES, sums)
 
         near[:], nearness[:] = 0, np.inf
         for patch in range(len(centres)):

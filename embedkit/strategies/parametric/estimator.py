@@ -24,6 +24,7 @@ from embedkit.data.validation import as_matrix, device_of, like_input
 from embedkit.novelty.detector import Detector
 from embedkit.novelty.gaps import filled
 from embedkit.novelty.profile import Profile
+from embedkit.novelty.views.local import LocalView
 from embedkit.novelty.views.patches import Patches
 from embedkit.strategies.frozen.adoption import check_map
 from embedkit.strategies.parametric.evaluation import HeldOutRecall, Split
@@ -372,7 +373,7 @@ class ParametricTSNE(PlacingEstimator):
         scaling, summary = self._model.scaling, self._model.summary
         assert summary.scale is not None
         patches = Patches.of_spheres(on_host(summary.centres), on_host(summary.radii))
-        profile = Profile(scaling.frame, patches=patches, angular=scaling.angular)
+        profile = Profile({"local": LocalView(scaling.frame, patches)}, angular=scaling.angular)
         return Detector.of_scores(profile, "local", summary.scale, scaling.space)
 
     @cached_property

@@ -14,7 +14,7 @@ from embedkit.data.missing import gap_rows, has_gaps, with_column_means, with_ro
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix
 from embedkit.novelty.folds import run_means, stretches
-from embedkit.novelty.frames import FrameChoice, without_wild_rows
+from embedkit.novelty.views.frames import FrameChoice, without_wild_rows
 
 _RIDGE = 1e-7
 _CHANGE_SPAN = 0.05  # of a run
@@ -82,14 +82,15 @@ class Whitening:
         """Checked rows, with or without gaps, as (m, k) whitened points."""
         return self.frame.points(self.fill(values))[:, : self.frame.width] @ self.rotation
 
-    def distances(self, features: np.ndarray) -> np.ndarray:
-        """The Mahalanobis distances of rows that `frame` has been applied to."""
-        points = features @ self.damped_rotation
-        return np.sqrt(np.einsum("ij,ij->i", points, points))
+    @property
+    def is_reduced(self) -> bool:
+        return self.frame.axes is not None
 
     @cached_property
     def damped_rotation(self) -> np.ndarray:
-        return self.rotation / np.sqrt(1 + self.room)
+        """`rotation` with the room allowed for, at a size that does not depend on how much that is."""
+        weights = 1 / (1 + self.room)
+        return self.rotation * np.sqrt(weights / weights.mean())
 
     @cached_property
     def _precision(self) -> np.ndarray:
@@ -102,7 +103,7 @@ class Whitening:
         for the fault of one. Each row takes the largest ridge under which it still stands out.
         """
         standardised = deviations * self.frame.factor
-        if self.frame.axes is not None:
+        if self.is_reduced:
             return np.square(standardised)
         blame, undecided = np.zeros(deviations.shape), np.ones(len(deviations), bool)
         for ridge, precision, usual in self._ridge_precisions:
@@ -136,7 +137,7 @@ class Whitening:
             block, centres = dense(values[rows]), self.mean if around is None else dense(around[rows])
             gaps = np.isnan(block)
             known = np.where(gaps, 0, (block - centres) * self.frame.factor)
-            guesses = self._solved(known, gaps) if self.frame.axes is None else self._rebuilt(known, gaps)
+            guesses = (self._rebuilt if self.is_reduced else self._solved)(known, gaps)
             return np.where(gaps, centres + guesses / self.frame.factor, block)
 
         return with_rows_filled(values, gap_rows(values), filled)

@@ -20,7 +20,6 @@ from embedkit.data.types import Matrix, is_sparse
 
 _NARROW = 128  # columns whose whole covariance is cheap to apply
 MOST_AXES = 64
-_SAME_UNITS = 10  # columns whose ranges are all within this factor of their median share a unit
 _SELDOM = 0.25  # a column that leaves its floor less often has not shown its whole range
 _ROWS_FOR_AXES = 8192
 
@@ -29,12 +28,12 @@ _ROWS_FOR_AXES = 8192
 class FrameChoice:
     """How to centre, scale and reduce rows.
 
-    `unit` is each column's "deviation", its "range", or "shared" if the columns seem to have one unit.
-    Rows that are reduced always go by ranges, since deviations would blow up rare pixels, words and genes.
+    `unit` is each column's "deviation", its "range", or "none" to leave the columns as they compare.
+    Rows that are reduced never go by deviations, which would blow up rare pixels, words and genes.
     """
 
     n_axes: int | None
-    unit: Literal["deviation", "range", "shared"]
+    unit: Literal["deviation", "range", "none"]
 
     @staticmethod
     def axes_for(n_rows: int, n_columns: int) -> int | None:
@@ -47,23 +46,11 @@ class FrameChoice:
         """The frame of checked rows without gaps. Its features have a size of about one."""
         mean, deviation = column_moments(values)
         by_deviation = self.unit == "deviation" and not self.n_axes
-        units = _or_usual(deviation if by_deviation else self._ranges(values), mean)
+        units = _or_usual(deviation if by_deviation else _ranges(values, equal=self.unit == "none"), mean)
         if not by_deviation:
             units *= np.linalg.norm(deviation / units) or 1.0
         frame = InputSpace(len(mean), None, mean, 1 / units)
         return replace(frame, axes=self._leading_axes(values, frame)) if self.n_axes else frame
-
-    def _ranges(self, values: Matrix) -> np.ndarray:
-        lowest, highest = column_ranges(values)
-        ranges = (highest.astype(np.float64) - lowest) * varies(lowest, highest)
-        n_raised = nonzero_counts(values) if is_sparse(values) else (values > lowest).sum(axis=0)
-        known = (ranges > 0) & (n_raised >= _SELDOM * values.shape[0])
-        if not known.any():
-            return np.full(len(ranges), ranges.max())
-        usual = np.quantile(ranges[known], 0.5, method="lower")
-        if self.unit == "shared" and np.abs(np.log(ranges[known] / usual)).max() < np.log(_SAME_UNITS):
-            ranges[known] = usual
-        return np.where(known, ranges, np.maximum(ranges, usual))
 
     def _leading_axes(self, values: Matrix, frame: InputSpace) -> np.ndarray:
         """Quick, approximate principal axes, as they are fitted again for every fold."""
@@ -74,6 +61,28 @@ class FrameChoice:
         sizes, axes = randomized_svd(frame.apply(sample), self.n_axes, n_iter=2, random_state=0)[1:]
         axes = np.linalg.qr(axes[sizes > 1e-5 * sizes[0]].T.astype(np.float64))[0]
         return np.pad(axes, ((0, 0), (0, self.n_axes - axes.shape[1])))
+
+
+def unit_ratio(values: Matrix) -> float:
+    """The largest factor between a column's range and the median range."""
+    ranges, known = _known_ranges(values)
+    logs = np.log(ranges[known])
+    return float(np.exp(np.abs(logs - np.median(logs)).max())) if known.any() else 1.0
+
+
+def _known_ranges(values: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The columns' ranges, and which of them the rows have shown well."""
+    lowest, highest = column_ranges(values)
+    ranges = (highest.astype(np.float64) - lowest) * varies(lowest, highest)
+    n_raised = nonzero_counts(values) if is_sparse(values) else (values > lowest).sum(axis=0)
+    return ranges, (ranges > 0) & (n_raised >= _SELDOM * values.shape[0])
+
+
+def _ranges(values: Matrix, *, equal: bool) -> np.ndarray:
+    ranges, known = _known_ranges(values)
+    if equal or not known.any():
+        return np.full(len(ranges), ranges.max())
+    return np.where(known, ranges, np.maximum(ranges, np.median(ranges[known])))
 
 
 def _or_usual(units: np.ndarray, mean: np.ndarray) -> np.ndarray:
