@@ -28,12 +28,15 @@ _FARTHEST_MEAN = 100.0  # bounds the time that the means need to come back after
 _REMEMBERED_STEPS = 500
 _INDEPENDENT_STEP = 2.0  # the variance of a step between unrelated readings
 _CAUTION_DECAY = 0.85
+_STEADY, _LIVELY = 0.25, 0.5  # of the usual variance of steps
+_TINY = 1e-300
 
 
 class ShiftMemory(NamedTuple):
     """What is remembered of each unit. Zeros describe one that has not been seen."""
 
     counts: np.ndarray  # (units,) readings
+    liveliness: np.ndarray  # (units,) the variance of its steps along its offset, over the usual one
     directions: np.ndarray  # (units, 4, k): last reading, both running means, the variance of its steps
     gaps: np.ndarray  # (units, n_features) which columns the last reading lacked
 
@@ -100,7 +103,7 @@ class ShiftBaseline:
 
     def blank_memory(self, n_units: int) -> ShiftMemory:
         width, k = self.axes.shape
-        return ShiftMemory(np.zeros(n_units), np.zeros((n_units, 4, k)), np.zeros((n_units, width), bool))
+        return ShiftMemory(*np.zeros((2, n_units)), np.zeros((n_units, 4, k)), np.zeros((n_units, width), bool))
 
     def scan(
         self,
@@ -149,6 +152,7 @@ def _follow(
     axes: np.ndarray,
     usual: np.ndarray,
     counts: np.ndarray,
+    liveliness: np.ndarray,
     directions: np.ndarray,
     last_gaps: np.ndarray,
     adapt: bool,
@@ -163,7 +167,7 @@ def _follow(
         count, own = counts[unit], directions[unit]
         _whiten(deviations[row], axes, point, gaps)
         if adapt:
-            _adapt(usual, own[STEP], count, variances)
+            _adapt(usual, own, liveliness[unit], count, variances)
         for j in range(len(axes)):
             step_gaps[j], last_gaps[unit, j] = gaps[j] or last_gaps[unit, j], gaps[j]
         has_step = count > 0 and not after_pause[row]
@@ -173,11 +177,13 @@ def _follow(
             own[LEVEL, i] = point[i]
         for term in range(4):
             _fill_gaps(vectors[term], variances[term], axes, step_gaps if term == STEP else gaps, basis)
+        if has_step:
+            _learn_steps(own[STEP], vectors[STEP], usual[STEP], count)
+            along = _step_along(own[SLOW_MEAN], vectors[STEP], usual[STEP])
+            liveliness[unit] += max(1 / count, _MEAN_WEIGHTS[1]) * (along - liveliness[unit])
         for term in (FAST_MEAN, SLOW_MEAN):
             _shorten(vectors[term], variances[LEVEL], _FARTHEST_INPUT)
             _move_mean(own[term], vectors[term], usual[term], _MEAN_WEIGHTS[term - FAST_MEAN], count)
-        if has_step:
-            _learn_steps(own[STEP], vectors[STEP], usual[STEP], count)
         counts[unit] += 1
 
         largest = 0
@@ -200,19 +206,42 @@ def _whiten(deviation: np.ndarray, axes: np.ndarray, point: np.ndarray, gaps: np
 
 
 @inlined
-def _adapt(usual: np.ndarray, own_steps: np.ndarray, count: float, variances: np.ndarray) -> None:
+def _adapt(usual: np.ndarray, own: np.ndarray, liveliness: float, count: float, variances: np.ndarray) -> None:
     """Allow for a unit that is steadier or livelier than the reference's order of rows suggested.
 
     A shuffled reference hides that each unit keeps an offset of its own: whatever variance the unit's steps
     lack, its means may have. A sorted one hides that successive rows may be unrelated.
     """
+    own_steps, offset = own[STEP], own[SLOW_MEAN]
+    # A unit in a rare cluster is steady along its offset, which the directions one by one would dilute.
+    steady = min(max((_LIVELY - liveliness) / (_LIVELY - _STEADY), 0.0), 1.0)
+    lacking = steady * _usual_along(offset, usual[STEP])
     caution = _INDEPENDENT_STEP * _CAUTION_DECAY**count
     for i in range(len(own_steps)):
-        hidden = max(0.0, usual[STEP, i] - own_steps[i]) / 2
+        hidden = max(lacking, usual[STEP, i] - own_steps[i]) / 2
         hidden *= 1 + hidden  # the terms of such a unit rise together, which lengthens the tail of their sum
         variances[FAST_MEAN, i] = usual[FAST_MEAN, i] + hidden
         variances[SLOW_MEAN, i] = usual[SLOW_MEAN, i] + hidden
         variances[STEP, i] = max(usual[STEP, i], min(own_steps[i] + caution, _INDEPENDENT_STEP))
+
+
+@inlined
+def _step_along(offset: np.ndarray, step: np.ndarray, usual: np.ndarray) -> float:
+    """The squared step along the offset, over its usual variance. A jump counts as three times that."""
+    along = spread = 0.0
+    for i in range(len(offset)):
+        along += step[i] * offset[i]
+        spread += usual[i] * offset[i] ** 2
+    return min(along**2 / max(spread, _TINY), 3.0)
+
+
+@inlined
+def _usual_along(offset: np.ndarray, usual: np.ndarray) -> float:
+    spread = length = 0.0
+    for i in range(len(offset)):
+        spread += usual[i] * offset[i] ** 2
+        length += offset[i] ** 2
+    return spread / max(length, _TINY)
 
 
 @inlined
