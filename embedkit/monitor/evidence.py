@@ -40,7 +40,8 @@ class Evidence(NamedTuple):
 def fingerprint(detector: Detector) -> str:
     """Equal for detectors under which a unit's memory means the same."""
     shifts = detector.temporal and detector.temporal.shifts
-    return hashlib.sha256(shifts.axes.tobytes() + shifts.mean.tobytes()).hexdigest() if shifts else ""
+    parts = (shifts.mean, shifts.axes) if shifts else (detector.scale.scores,)
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 
 @storable("unit_memory")

@@ -120,6 +120,12 @@ def test_the_order_of_known_classes_raises_no_alarm(sorted_part):
     assert Monitor(fitted(X)).update(new).alarm.mean() < 0.02
 
 
+def test_staying_in_a_rare_cluster_of_a_shuffled_reference_raises_no_alarm():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 5)) + 8 * np.eye(5)[rng.choice(3, 3000, p=[0.47, 0.47, 0.06])]
+    assert Monitor(fitted(X)).update(rng.normal(size=(1000, 5)) + 8 * np.eye(5)[2]).alarm.mean() < 0.03
+
+
 @pytest.mark.parametrize("size", [30, 1e300])
 def test_one_glitch_is_a_brief_alarm(model, size):
     X = readings(200, 5)
