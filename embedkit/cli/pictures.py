@@ -1,8 +1,8 @@
 """What the commands tell a picture about their rows: columns, results, units and times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from embedkit.data.time.text import read_texts
 from embedkit.data.time.timeline import split_frames
 from embedkit.data.time.times import LOCAL_DATES, ZONED_DATES
 from embedkit.data.types import MatrixLike, is_sparse
-from embedkit.io.tables.columns import COORDINATE, select
+from embedkit.io.tables.columns import COORDINATE
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.results import displaced
 from embedkit.io.tables.table import Table
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Columns = Mapping[str, np.ndarray]
 ViewOptions = dict[str, Any]  # keyword arguments of `plot.View`
 
-_OPTION_OF_RESULT = {"novelty": "novelty", "score": "score", "group": "group", "state": "states"}
+OPTION_OF_RESULT = {"novelty": "novelty", "score": "score", "group": "group", "state": "states"}
 _MOST_CELLS = 30_000_000
 _LARGEST_EXACT_INTEGER = 2**53
 _MOST_DATES_AS_CLASSES = 40
@@ -42,21 +42,19 @@ def row_options(
     outputs: Outputs,
     results: Columns | None = None,
     color: str | None = None,
-    shown: Sequence[str] | None = None,
 ) -> ViewOptions:
     """Show rows with their results, coloured by a result or a carried column.
 
-    A page also gets the carried columns, or only those `shown`, and the features if they were asked for.
+    A page also gets the carried columns, and the features if they were asked for.
     """
     results = {name: cells for name, cells in (results or {}).items() if not COORDINATE.fullmatch(name)}
-    options: ViewOptions = {key: results[name] for name, key in _OPTION_OF_RESULT.items() if name in results}
+    options: ViewOptions = {key: results[name] for name, key in OPTION_OF_RESULT.items() if name in results}
     if color in results:
         options |= {"color": results[color], "color_name": color}
     elif color is not None:
         options |= {"color": _color(source, color), "color_name": _renamed(source, color, results)}
     if outputs.is_page:
-        names = _shown(source, results, shown)
-        carried = {_renamed(source, name, results): _cells(source, name) for name in names}
+        carried = {_renamed(source, name, results): cells_of(source, name) for name in _shown(source)}
         options["hover"] = {**results, **carried}
     if outputs.plots_features:
         options["features"] = source.table.named_features()
@@ -97,22 +95,6 @@ def saved_map_view(model: "Saveable") -> "plot.View":
     return reference_view(points, {name: cells for name, cells in known.items() if np.ndim(cells) == 1})
 
 
-def split_results(source: Input) -> tuple[Columns, Input]:
-    """The results in a table that a command wrote, and the table without them.
-
-    They come last, so a column of the user's own that is called `group` or `state` is not taken for one.
-    """
-    carried = source.table.carried
-    names = carried.column_names
-    first = next((j for j, name in enumerate(names) if name in ("novelty", "input_step")), len(names))
-    results = {name: _cells(source, name) for name in names[first:]}
-    for name in results.keys() & _OPTION_OF_RESULT.keys():
-        if not source.reader.numbers.is_numeric(carried[name]):
-            return {}, source
-        results[name] = source.reader.numbers.read([carried[name]])[:, 0]
-    return results, Input(replace(source.table, carried=carried.select(names[:first])), source.reader)
-
-
 @dataclass
 class PlacedRows:
     """The chunks of a file that is being placed, kept for the picture."""
@@ -151,10 +133,8 @@ class PlacedRows:
         self.outputs.draw([view])
 
 
-def _shown(source: Input, results: Columns, requests: Sequence[str] | None) -> list[str]:
+def _shown(source: Input) -> list[str]:
     names = source.table.carried.column_names
-    if requests:
-        return [name for name in select(requests, [*names, *results]) if name in names]
     most = max(_MOST_CELLS // max(len(source.table), 1), 1)
     if len(names) > most:
         say(f"The page holds only the first {most} of the {len(names)} carried columns.")
@@ -170,7 +150,7 @@ def _renamed(source: Input, name: str, results: Columns) -> str:
     )
 
 
-def _cells(source: Input, name: str) -> np.ndarray:
+def cells_of(source: Input, name: str) -> np.ndarray:
     column = source.table.carried[name]
     if pa.types.is_floating(column.type):
         return np.asarray(column.to_numpy())
@@ -181,7 +161,7 @@ def _cells(source: Input, name: str) -> np.ndarray:
 
 def _color(source: Input, name: str) -> np.ndarray:
     """Many distinct dates are a scale, however they are written."""
-    cells = _cells(source, name)
+    cells = cells_of(source, name)
     if cells.dtype == object and len(set(cells)) > _MOST_DATES_AS_CLASSES:
         with suppress(ValueError):
             known = cells != ""

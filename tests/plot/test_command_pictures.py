@@ -68,6 +68,15 @@ def test_fit_holds_every_carried_column_and_features_only_when_asked(capsys):
     assert "needs a page" in capsys.readouterr().err
 
 
+def test_plot_leaves_out_measurements_that_were_not_asked_for(capsys):
+    assert set(Written("plot data.csv --coordinates a,b").columns) == set(rows(1, 0)) - set(FEATURES)
+    assert "leaves out the measurements c, d" in capsys.readouterr().err
+    assert "c" in Written("plot data.csv --coordinates a,b --keep c").columns
+    assert set(Written("plot data.csv --coordinates a,b --hover d --color kind").columns) == {"d", "kind"}
+    page = Written("plot data.csv --coordinates a,b --plot-features data.csv")
+    assert page.shared[page.panel["features"]]["names"] == ["c", "d"]
+
+
 def test_placed_rows_have_ids_confidence_and_rings_also_when_plotted_later():
     new = rows(30, 1)
     new.loc[[4, 9], "d"] = [40, 90]

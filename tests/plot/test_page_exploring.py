@@ -118,7 +118,7 @@ def test_a_unit_is_followed_from_the_table_the_map_the_timeline_and_the_search(o
     assert tab.table()[["id", "time", "before", "after"]].to_numpy().tolist() == [["17", "8", "0", "1"]]
     before = len(tab.pixels(BLUE))
     tab.lines.first.click()
-    expect(tab.card).to_contain_text("state 00 to 68 readingsstate 18 to 104 readings")
+    expect(tab.card).to_contain_text("12 readings, 0 to 10.state 00 to 6state 18 to 10")
     expect(tab.find("output")).to_have_text("8")
     path = tab.pixels(BLUE)
     assert len(path) > before / 3 and np.ptp(path[:, 1]) < 15 < 100 < np.ptp(path[:, 0])

@@ -39,7 +39,7 @@ def test_70000_points_are_drawn_and_can_be_hovered_zoomed_and_filtered(open_page
     tab.wait_for_span("span < 1.98")
     tab.button("True").click()
     expect(tab.lines).to_have_count(1)
-    assert len(tab.pixels(ORANGE)) > 0
+    assert len(tab.pixels(BLUE)) == 0 < len(tab.pixels(ORANGE))
     tab.wait_for_span("span < 1.98")
 
 

@@ -1,13 +1,9 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from embedkit.cli.options import Machine, Reading, Time, TimeFormat, Unit
-
-if TYPE_CHECKING:
-    from embedkit.cli.inputs import Input
-    from embedkit.plot import View
+from embedkit.cli.options import Reading, Time, TimeFormat, Unit
 
 
 def plot(
@@ -26,7 +22,7 @@ def plot(
     ] = None,
     hover: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLS", help="Columns that a page holds. Default: all."),
+        typer.Option(metavar="COLS", help="Columns that a page holds. Default: all but measurements."),
     ] = None,
     reference: Annotated[
         Path | None, typer.Option(metavar="TABLE|MODEL", help="A map to draw in grey underneath.")
@@ -51,49 +47,32 @@ def plot(
     """Draw coordinates as a figure or an interactive page; with --id and --time, as trails or a film."""
     from embedkit.cli.existing_map import read_map
     from embedkit.cli.outputs import Outputs
-    from embedkit.cli.pictures import row_options, split_results, time_options
+    from embedkit.cli.pictures import row_options, time_options
+    from embedkit.cli.written_maps import WrittenMap, read_reference
     from embedkit.plot import View
 
     outputs = Outputs.checked(
         [table, reference, plot_features], None, None, output, plot_features is not None
     )
     source = read_map(table, coordinates, reading, keep=[color, unit, time, *(hover or ())])
-    embedding, options = source.table.features, time_options(source, unit, time, time_format)
-    if plot_features is not None:
-        source = _with_features(source, plot_features)
-    results, rest = split_results(source)
+    written = WrittenMap.of(source)
     # States colour the map unless another column is asked for.
-    labels = source.labels([color] if color else None) if color or "state" not in results else {}
-    options |= row_options(rest, outputs, results, next(iter(labels), None), hover)
-    options |= {"interval": interval, "title": title, "names": names, "palette": _palette(palette)}
-    outputs.draw([View(embedding, reference=reference and _reference(reference), **options)])
-
-
-def _with_features(source: "Input", path: Path) -> "Input":
-    """The table's rows with the features of another file, less those that the table carries itself."""
-    from embedkit.cli.inputs import Input
-    from embedkit.io.tables.read import TableReader
-    from embedkit.io.tables.table import Table
-
-    reading, carried = Reading(missing="fill"), source.table.carried
-    data = TableReader(path, reading.read_options(), reading.choice()).read()
-    if len(data) != len(carried):
-        raise ValueError(f"{path} has {len(data):,} rows but the map has {len(carried):,}")
-    if data.feature_names is None:
-        return Input(Table(data.features, None, carried), source.reader)
-    kept = {j: name for j, name in enumerate(data.feature_names) if name not in carried.column_names}
-    return Input(Table(data.features[:, list(kept)], list(kept.values()), carried), source.reader)
-
-
-def _reference(path: Path) -> "View":
-    from embedkit.cli.existing_map import read_map
-    from embedkit.cli.pictures import reference_view, saved_map_view
-    from embedkit.core.modelfile import is_model_file
-
-    if is_model_file(path):
-        return saved_map_view(Machine().load(path))
-    source = read_map(path, None)
-    return reference_view(source.table.features, source.labels(None))
+    labels = source.labels([color] if color else None) if color or "state" not in written.results else {}
+    if outputs.is_page:
+        written = written.for_page(hover, list(labels))
+    if plot_features is not None:
+        written = written.with_features(plot_features)
+    view = View(
+        source.table.features,
+        reference=reference and read_reference(reference),
+        interval=interval,
+        title=title,
+        names=names,
+        palette=_palette(palette),
+        **time_options(source, unit, time, time_format),
+        **row_options(written.rows, outputs, written.results, next(iter(labels), None)),
+    )
+    outputs.draw([view])
 
 
 def _palette(text: str | None) -> str | list[str] | dict[str, str] | None:

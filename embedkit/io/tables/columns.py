@@ -128,6 +128,12 @@ def _features(cells: pa.Table, left_out: dict[str, str], key: str | None, width:
     return [vector]
 
 
+def measured_columns(cells: pa.Table, choice: Choice) -> list[str]:
+    """The columns that a fit might map: numbers that are no ids, labels or times, and vectors."""
+    left_out = _not_measured(cells, (), choice) if cells.num_columns and len(cells) else {}
+    return [name for name in cells.column_names if left_out.get(name, "vectors") == "vectors"]
+
+
 def _not_measured(cells: pa.Table, labels: Sequence[str], choice: Choice) -> dict[str, str]:
     """The columns that are no measurements, each with the reason."""
     columns = dict(zip(cells.column_names, cells.columns, strict=True))

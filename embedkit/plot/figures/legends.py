@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.lines import Line2D
 
 from embedkit.plot import colors
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 Style = dict[str, Any]  # Matplotlib's keyword arguments
 

@@ -17,9 +17,9 @@ from embedkit.plot.figures.marks import draw_novel, draw_points, draw_reference
 from embedkit.plot.figures.names import draw_names
 from embedkit.plot.figures.states import draw_timeline, shown_units, timeline_inches
 from embedkit.plot.figures.trails import draw_trails
-from embedkit.plot.picture import grid_columns, scenes_of, time_coloring
-from embedkit.plot.scene import Scene, coordinates_of
-from embedkit.plot.units import unit_order
+from embedkit.plot.scenes.picture import grid_columns, scenes_of, time_coloring
+from embedkit.plot.scenes.scene import Scene, coordinates_of
+from embedkit.plot.scenes.units import unit_order
 from embedkit.plot.view import View
 
 _DOTS_PER_INCH = 200

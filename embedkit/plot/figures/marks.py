@@ -8,14 +8,14 @@ from matplotlib.colors import to_rgba_array
 from embedkit.core.seeds import generator
 from embedkit.plot import colors
 from embedkit.plot.figures.legends import INK, Style
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 REFERENCE, TRAILS, POINTS, RINGS, NOVEL, ARROWS, LAST_READINGS, NAMES = range(1, 9)  # layers, from the bottom
 MOST_VECTOR_MARKS = 5_000  # more would make a PDF slow to open
 
 _MOST_MARKERS = 100_000  # more are painted as pixels, or sampled in 3-D
 _OUTLINE_CELLS = 300  # across half the map
-_RING_GAP, _RING_LINE = 1.3, 0.75  # in points
+_RING_GAP, _RING_LINE, _SMALLEST_NOVEL = 1.3, 0.75, 1.6  # in points
 
 
 def colors_of(scene: Scene, rows: np.ndarray) -> np.ndarray:
@@ -45,7 +45,8 @@ def draw_novel(ax: Axes, scene: Scene, size: float) -> None:
         return
     if scene.timeline is not None:
         size = min(size, scene.marker_size(len(scene.points)))
-    points, inner = scene.points[rows], size + 2 * _RING_GAP
+    size = max(size, _SMALLEST_NOVEL)
+    points, inner = scene.points[rows], size + 2 * min(_RING_GAP, size / 4)
     # One disc in each cell of a fine grid is enough for the outline.
     cells = pd.DataFrame(np.rint(points * (_OUTLINE_CELLS / scene.bounds[1])))
     discs = points[~cells.duplicated().to_numpy()]

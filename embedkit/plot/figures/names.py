@@ -7,8 +7,8 @@ from matplotlib.transforms import ScaledTranslation
 
 from embedkit.plot.figures.legends import LITERAL, Style, printable
 from embedkit.plot.figures.marks import NAMES
-from embedkit.plot.names import Namer
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.names import Namer
+from embedkit.plot.scenes.scene import Scene
 
 _LETTER = np.array([0.017, 0.036])  # its width and height, in widths of the map
 _LIFT_INCHES = 0.12

@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from embedkit.plot.columns import name_of
 from embedkit.plot.figures.legends import LITERAL, printable
 from embedkit.plot.figures.marks import MOST_VECTOR_MARKS
-from embedkit.plot.scene import Coloring, Scene
-from embedkit.plot.times import Clock
-from embedkit.plot.units import MOST_UNITS_BY_NAME, unit_names, unit_order
+from embedkit.plot.scenes.scene import Coloring, Scene
+from embedkit.plot.scenes.times import Clock
+from embedkit.plot.scenes.units import MOST_UNITS_BY_NAME, unit_names, unit_order
 
 _MOST_NAMED_UNITS = 40
 _MOST_BARS = 200_000
@@ -63,7 +63,10 @@ def draw_timeline(ax: Axes, scene: Scene, states: Coloring, units: np.ndarray) -
     ax.tick_params(labelsize=8)
     ax.spines[["top", "right", "left"]].set_visible(False)
     _set_time_ticks(ax, clock)
-    _set_unit_ticks(ax, unit_names(timeline), units, name_of(scene.view.ids) or "unit")
+    if scene.view.ids is None and len(timeline.unit_ids) == 1:
+        ax.set_yticks([])
+    else:
+        _set_unit_ticks(ax, unit_names(timeline), units, name_of(scene.view.ids) or "unit")
 
 
 def _set_unit_ticks(ax: Axes, names: list[str], units: np.ndarray, title: str) -> None:

@@ -9,7 +9,7 @@ from embedkit.data.labels import on_host
 from embedkit.data.time.times import Times
 from embedkit.data.types import VectorLike
 from embedkit.plot.columns import name_of, named_columns
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 _ID_NAME = re.compile(r"(?i)(^|[\W_])(id|name|barcode)$")
 

@@ -1,12 +1,12 @@
 """The HTML document around any page: its style, Plotly, and the scripts that all pages share."""
 
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from plotly.offline import get_plotlyjs
 
-_ASSETS = files("embedkit.plot.pages").joinpath("assets")
+_ASSETS = Path(__file__).with_name("assets")
 
 
 def document(title: str, body: str, script: str, *, live: bool = False) -> str:
@@ -23,8 +23,7 @@ def document(title: str, body: str, script: str, *, live: bool = False) -> str:
 
 def scripts(folder: str) -> str:
     """The scripts in a folder of assets, as parts of one module. Only main.js, the last, starts anything."""
-    paths = [path for path in _ASSETS.joinpath(folder).iterdir() if path.name.endswith(".js")]
-    paths.sort(key=lambda path: (path.name == "main.js", path.name))
+    paths = sorted((_ASSETS / folder).rglob("*.js"), key=lambda path: (path.name == "main.js", path))
     return "\n".join(path.read_text(encoding="utf-8") for path in paths)
 
 

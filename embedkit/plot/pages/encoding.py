@@ -8,7 +8,7 @@ import pandas as pd
 
 from embedkit.data.types import Matrix, is_sparse
 from embedkit.plot.columns import coded, has_order
-from embedkit.plot.scene import Coloring
+from embedkit.plot.scenes.scene import Coloring
 
 Json: TypeAlias = dict[str, object]
 

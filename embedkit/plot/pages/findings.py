@@ -7,7 +7,7 @@ import pandas as pd
 
 from embedkit.data.time.timeline import Timeline
 from embedkit.plot.columns import as_series, named_columns
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 _CHANGE_PLACE = ("row", "unit", "time")  # the page has these already, as the user wrote them
 
@@ -69,7 +69,9 @@ def _changes(scene: Scene, timeline: Timeline) -> Finding:
     else:
         return _longest_steps(scene, timeline)
     moved, n_units = len(np.unique(timeline.unit[rows])), len(timeline.unit_ids)
-    summary = f"{moved:,} of {counted(n_units, 'unit')} changed. Click an entry to follow its unit."
+    summary = f"{moved:,} of {n_units:,} units changed. Click an entry to follow its unit."
+    if n_units == 1:
+        summary = f"{counted(len(rows), 'change')}. Click an entry to go to its time."
     return Finding("Changes", summary if moved else "No unit changed.", rows, columns, of_units=True)
 
 

@@ -15,11 +15,12 @@ from embedkit.core.atomic import replacing
 from embedkit.data.types import MatrixLike
 from embedkit.plot import colors
 from embedkit.plot.columns import named_columns
+from embedkit.plot.pages.columns import columns_of
 from embedkit.plot.pages.document import document, scripts, tag
 from embedkit.plot.pages.findings import counted
 from embedkit.plot.pages.panels import PageData
-from embedkit.plot.picture import grid_columns, scenes_of
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.picture import grid_columns, scenes_of
+from embedkit.plot.scenes.scene import Scene
 from embedkit.plot.view import View
 
 _MOST_POINTS = 10_000_000
@@ -146,6 +147,9 @@ def _cell(name: str, value: object) -> str:
 
 def _disclosure(scenes: list[Scene]) -> str:
     held = "the columns of its table"
+    references = [scene.reference for scene in scenes if scene.reference is not None]
+    if any(columns_of(reference) for reference in references):
+        held += ", the reference's labels"
     if any(scene.view.images is not None for scene in scenes):
         held += ", a thumbnail of each row"
     if any(scene.view.features is not None for scene in scenes):

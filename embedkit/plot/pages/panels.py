@@ -10,15 +10,15 @@ from embedkit.data.labels import on_host
 from embedkit.data.time.timeline import Timeline, split_frames
 from embedkit.data.validation import as_matrix, column_names
 from embedkit.plot import colors
-from embedkit.plot.names import Name, Namer
 from embedkit.plot.pages import encoding
 from embedkit.plot.pages.columns import color_column, columns_of, key_column, name_among
 from embedkit.plot.pages.encoding import Json, packed, packed_codes
 from embedkit.plot.pages.findings import findings_of
 from embedkit.plot.pages.thumbnails import thumbnails
-from embedkit.plot.picture import time_coloring
-from embedkit.plot.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, is_placement
-from embedkit.plot.units import unit_names, unit_order
+from embedkit.plot.scenes.names import Name, Namer
+from embedkit.plot.scenes.picture import time_coloring
+from embedkit.plot.scenes.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, is_placement
+from embedkit.plot.scenes.units import unit_names, unit_order
 
 _MOST_FEATURE_VALUES = 50_000_000
 _NEIGHBORS = 5

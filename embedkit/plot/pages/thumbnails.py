@@ -9,7 +9,7 @@ from PIL import Image
 
 from embedkit.data.labels import on_host
 from embedkit.plot.pages.encoding import Json
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 _LONGEST_SIDE = 64
 _TILES = 16  # along each side of a sheet

@@ -92,14 +92,13 @@ class Paths {
     return { present, pale, novel, tails };
   }
 
-  // A path's runs of one value, as { first, last, count }.
+  // A path's runs of one value, as { first, last }.
   episodes(path, value) {
     const runs = [];
     for (const row of path) {
       const run = runs.at(-1);
-      if (run && Object.is(value(run.first), value(row)))
-        Object.assign(run, { last: row, count: run.count + 1 });
-      else runs.push({ first: row, last: row, count: 1 });
+      if (run && value(run.first) === value(row)) run.last = row;
+      else runs.push({ first: row, last: row });
     }
     return runs;
   }

@@ -5,7 +5,7 @@
 // A name is { text, at, above }, or an arrow { from, at }.
 
 const RING_COLOR = "#111111";
-const RING_GAP = 2;
+const WIDEST_RING_GAP = 2;
 const NAME_PIXELS = 13;
 
 // Plotly reads some HTML in its texts.
@@ -34,13 +34,11 @@ function tracesOf(
   const dots = (marker) => ({ ...trace, marker: { ...marker, size: marker.size * (is3d ? 0.42 : 1) } });
   if (kind === "dots")
     return [dots({ size, opacity, ...markerColor(color), line: { width: outline ? 1 : 0, color: outline } })];
-  if (is3d) return [dots({ size: size + 2 * (RING_GAP + width), color, symbol: "circle-open" })];
+  const inner = size + 2 * Math.min(WIDEST_RING_GAP, size / 4);
+  if (is3d) return [dots({ size: inner + 2 * width, color, symbol: "circle-open" })];
   // White discs over slightly larger dark ones: a lone point gets a ring, and a crowd one outline.
   // They hide what is under them, so the points go in a later layer.
-  return [
-    dots({ size: size + 2 * (RING_GAP + width), color }),
-    dots({ size: size + 2 * RING_GAP, color: "white" }),
-  ];
+  return [dots({ size: inner + 2 * width, color }), dots({ size: inner, color: "white" })];
 }
 
 // Names come in order of importance. One that would cover an earlier one is left out.

@@ -4,7 +4,7 @@ import numpy as np
 
 from embedkit.data.time.timeline import Timeline
 from embedkit.plot.columns import label, natural_order
-from embedkit.plot.scene import Scene
+from embedkit.plot.scenes.scene import Scene
 
 MOST_UNITS_BY_NAME = 20
 

@@ -12,7 +12,7 @@ from embedkit.data.time.timeline import Timeline, split_frames
 from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.plot import colors
 from embedkit.plot.columns import as_series, name_of
-from embedkit.plot.times import Clock, timeline_of
+from embedkit.plot.scenes.times import Clock, timeline_of
 from embedkit.plot.view import View
 
 MOST_UNITS_WITH_PATHS = 300  # the paths of more would hide each other

@@ -80,17 +80,16 @@ function aboutUnit(panel, row) {
     const episodes = paths.episodes(path, (reading) => entry(codes, reading));
     const lines = episodes
       .slice(0, SHOWN_EPISODES)
-      .map(({ first, last, count }) => [
+      .map(({ first, last }) => [
         link(
           () => focus.pin(first),
           swatch(colors[entry(codes, first)]),
           `${column.name} ${formatCell(column.value(first)) || "(missing)"}`,
         ),
         span(first, last),
-        formatCount(count, "reading"),
       ]);
     parts.push(
-      listing(lines),
+      Object.assign(listing(lines), { className: "episodes" }),
       episodes.length > SHOWN_EPISODES &&
         element("p", {}, `and ${formatCount(episodes.length - SHOWN_EPISODES)} more`),
     );

@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 
 from embedkit.core.seeds import generator
 from embedkit.plot import colors
-from embedkit.plot.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, group_name
+from embedkit.plot.scenes.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, group_name
 
-_SAMPLE = 20_000
+_SAMPLE = 10_000
 _NEIGHBORS = 8
 _FEWEST_ROWS = 5
 _MOST_MEMBERS = 200

@@ -8,7 +8,7 @@ import pandas as pd
 
 from embedkit.data.types import MatrixLike
 from embedkit.plot import colors
-from embedkit.plot.scene import Coloring, Scene, scene_of
+from embedkit.plot.scenes.scene import Coloring, Scene, scene_of
 from embedkit.plot.view import View
 
 

@@ -2,12 +2,20 @@
 
 const PIXELS_PER_POINT = 1.5;
 const MOST_BACKDROP_READINGS = 60_000;
+const SMALLEST_NOVEL_PIXELS = 3;
 const PATH_ARROWS = 8;
-const DIMMED = 0.13;
+const DIMMED = 0.17;
+const BACKDROP = 0.4;
 const INK = "#111111";
 
 function gathered(points, rows) {
   return points.map((axis) => new Float32Array(rows.length).map((_, i) => axis[rows[i]]));
+}
+
+// A colour mixed with white. Transparent points would add up to full strength wherever they are dense.
+function paled(color, strength) {
+  const channel = (at) => Math.round(255 - strength * (255 - parseInt(color.slice(at, at + 2), 16)));
+  return strength === 1 ? color : `rgb(${[1, 3, 5].map(channel)})`;
 }
 
 class Layers {
@@ -27,57 +35,48 @@ class Layers {
     return Math.max(2, points * PIXELS_PER_POINT * Math.max(0.6, Math.min(clientWidth, clientHeight) / 600));
   }
 
-  dots(rows, size, style = {}) {
-    const { colors, codes } = this.panel.coloring;
-    const color = { colors, codes: new Uint8Array(rows.length).map((_, i) => entry(codes, rows[i])) };
-    return {
-      kind: "dots",
-      axes: style.axes ?? gathered(this.panel.data.points, rows),
-      rows,
-      size,
-      color,
-      ...style,
-    };
+  dots(rows, size, { strength = 1, axes = gathered(this.panel.data.points, rows), ...style } = {}) {
+    const { coloring } = this.panel;
+    const colors = coloring.colors.map((color) => paled(color, strength));
+    const codes = new Uint8Array(rows.length).map((_, i) => entry(coloring.codes, rows[i]));
+    return { kind: "dots", axes, rows, size, color: { colors, codes }, ...style };
   }
 
   ringed(rows, size, axes = gathered(this.panel.data.points, rows)) {
     return [{ kind: "rings", axes, size }, this.dots(rows, size, { axes })];
   }
 
-  // The layers that stay while a map plays.
+  reference() {
+    const { data, grey } = this.panel;
+    if (!data.reference) return [];
+    const style = { color: grey, size: this.pixels(0.8 * data.reference.size), opacity: 0.8 };
+    return [
+      { kind: "dots", axes: data.reference.points, rows: this.referenceRows, isBackdrop: true, ...style },
+    ];
+  }
+
+  // The layers that stay while a map plays. All readings of a map over time are only its backdrop.
   still() {
-    const { data, paths, focus, grey } = this.panel;
-    const layers = [];
-    if (data.reference) {
-      const size = this.pixels(0.8 * data.reference.size);
-      layers.push({
-        kind: "dots",
-        axes: data.reference.points,
-        rows: this.referenceRows,
-        isBackdrop: true,
-        color: grey,
-        size,
-        opacity: 0.8,
-      });
-    }
-    const isFollowing = paths && focus.pinned !== null;
-    const mask = isFollowing ? [] : focus.selection?.mask;
-    const [dimmed, plain, novel] = [[], [], []];
-    for (const row of this.order) (mask && !mask[row] ? dimmed : data.novel?.[row] ? novel : plain).push(row);
-    const usual = this.pixels(paths ? 0.8 * data.readingSize : data.size);
-    const size = mask ? Math.max(usual, Math.min(6, 120 / Math.sqrt(plain.length + novel.length))) : usual;
+    const { data, paths, focus } = this.panel;
     const isBackdrop = Boolean(paths);
-    layers.push(this.dots(dimmed, usual, { opacity: DIMMED, isBackdrop }));
-    // Ordinary rows stand back a little, so that the novel ones are seen first.
-    layers.push(
-      this.dots(plain, novel.length && !mask ? Math.max(2, 0.75 * size) : size, {
-        opacity: paths && !mask ? 0.35 : 1,
-        isBackdrop,
-      }),
-      ...this.ringed(novel, size),
-    );
-    if (focus.pinned !== null) layers.push(...(paths ? this.path(focus.pinned) : this.spokes(focus.pinned)));
-    return layers;
+    const isPinned = focus.pinned !== null;
+    const mask = paths && isPinned ? [] : focus.selection?.mask; // a unit that is followed dims all the rest
+    const [dimmed, plain, novel] = [[], [], []];
+    for (const row of this.order) {
+      if (mask && !mask[row]) dimmed.push(row);
+      else (data.novel?.[row] ? novel : plain).push(row);
+    }
+    const usual = this.pixels(paths ? 0.8 * data.readingSize : data.size);
+    // A few selected rows grow, and ordinary rows shrink beside novel ones, so that those are seen first.
+    const size = mask ? Math.max(usual, Math.min(6, 120 / Math.sqrt(plain.length + novel.length))) : usual;
+    const plainSize = novel.length && !mask ? Math.max(2, 0.75 * size) : size;
+    return [
+      this.dots(dimmed, usual, { strength: DIMMED, isBackdrop }),
+      ...this.reference(),
+      this.dots(plain, plainSize, { strength: paths && !mask ? BACKDROP : 1, isBackdrop }),
+      ...this.ringed(novel, Math.max(size, SMALLEST_NOVEL_PIXELS)),
+      ...(!isPinned ? [] : paths ? this.path(focus.pinned) : this.spokes(focus.pinned)),
+    ];
   }
 
   // The units at the panel's moment.
