@@ -11,7 +11,7 @@ from embedkit.core.kernels import as_array, inlined, kernel, primitive
 from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_for
 
-_STRONG = 0.015  # of a row's mass of about one
+_STRONG = 0.03  # of a row's mass of about one
 _DRAWS = 1 << 16
 
 

@@ -1,7 +1,7 @@
 """Neighbour search over k-means cells, as wide as its own measured recall demands."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,10 +63,10 @@ class InvertedFile:
             torch.float32,
         )
         # Numbered so that near cells are near in memory, which every later pass over P gains from.
+        centres = centres[spatial_order(centres)]
         search = cls._of_centres(centres, norm)
-        nearby = search.cells.order if search.centres else spatial_order(centres)
-        search.cells = Cells(
-            centres[nearby], torch.arange(len(centres), device=points.device), search.cells.starts, norm
+        search.cells = replace(
+            search.cells, points=centres[search.cells.order], order=search.cells.order.sort().values
         )
         order, counts = search._group(points)
         return cls(Cells(points, order, starts_from(counts), norm), search, recall=recall)
@@ -81,8 +81,12 @@ class InvertedFile:
         return self.query(points, 1).indices[:, 0]
 
     def _group(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        nearest = self._nearest(points)
-        return nearest.argsort(stable=True), torch.bincount(nearest, minlength=len(self.cells.points))
+        """The rows by their nearest centre and then by the next nearest, and each centre's count."""
+        nearest, second = self.query(points, 2).indices.long().T
+        n_centres = len(self.cells.points)
+        return (nearest * (n_centres + 1) + second).argsort(stable=True), torch.bincount(
+            nearest, minlength=n_centres
+        )
 
     def query(self, queries: Tensor, k: int, skip: Tensor | None = None) -> Neighbors:
         """The k nearest points to each query, leaving out its row in `skip`."""
