@@ -5,7 +5,7 @@ gaussians   Rauber's shrinking Gaussians, beside independent maps and AlignedUMA
 turbofan    engines from health to failure; the cost of an update (needs --data)
 states      machines that switch among five states, beside a Gaussian HMM
 tep         runs of the Tennessee Eastman process as units (needs --data)
-held_out    data with no part in the defaults: SKAB's pump; novelty of cartolastd's units (needs --data)
+other_data  states of other kinds, and novelty of held-out units (needs --data)
 million     one sensor: time and memory against the number of readings
 scaling     frames of 10,000 units: time and memory against the number of frames
 """
@@ -131,11 +131,8 @@ def engines(
 ) -> Callable[[], Any]:
     from embedkit import DynamicTSNE
 
-    def fit() -> DynamicTSNE:
-        return DynamicTSNE(scale=True, **settings).fit(sensors, ids=engine, times=cycle)
-
-    DynamicTSNE(scale=True, **settings).fit(sensors[:8000], ids=engine[:8000], times=cycle[:8000])
-    return fit
+    model = DynamicTSNE(scale=True, **settings).fit(sensors[:8000], ids=engine[:8000], times=cycle[:8000])
+    return lambda: (model.fit_transform(sensors, ids=engine, times=cycle), model.steps_, model.states_)
 
 
 def later_readings(
@@ -158,7 +155,7 @@ def relative_step(map_step: np.ndarray, Y: np.ndarray) -> str:
 def turbofan(args: argparse.Namespace) -> None:
     import pandas as pd
     from sklearn.neighbors import KNeighborsRegressor
-    from sklearn.preprocessing import scale
+    from sklearn.preprocessing import StandardScaler
 
     from embedkit import plot
 
@@ -172,20 +169,20 @@ def turbofan(args: argparse.Namespace) -> None:
         reader = KNeighborsRegressor(300).fit(points[~scored], life[~scored])
         return f"{reader.score(points[scored], life[scored]):.3f}"
 
-    rows, views = [["the sensors themselves", r2(scale(sensors)), "", ""]], []
+    rows, views = [["the sensors themselves", r2(StandardScaler().fit_transform(sensors)), "", ""]], []
     for name, settings in {
         "default": {},
         "smooth=False": {"smooth": False},
         'scope="frame"': {"scope": "frame"},
     }.items():
         run = runner.run(engines, sensors, engine, cycle, settings, limit=args.limit)
-        model, Y = run.value, run.value.embedding_
-        rows.append([name, r2(Y), relative_step(model.steps_.map_step, Y), f"{run.seconds:.2f}"])
+        Y, steps, found = run.value
+        rows.append([name, r2(Y), relative_step(steps.map_step, Y), f"{run.seconds:.2f}"])
         if not settings:
-            stages = pd.Series(life).groupby(model.states_).agg(["size", "mean"]).round()
+            stages = pd.Series(life).groupby(found).agg(["size", "mean"]).round()
             print("Readings and mean remaining life by state:", stages.to_numpy(int).tolist())
             few = engine <= 8
-            paths = {"ids": engine[few], "times": cycle[few], "states": model.states_[few]}
+            paths = {"ids": engine[few], "times": cycle[few], "states": found[few]}
             views = [
                 plot.View(Y, life, color_name="remaining life", title="100 engines"),
                 plot.View(Y[few], reference=Y, title="The paths of eight", **paths),
@@ -280,7 +277,9 @@ def tep(args: argparse.Namespace) -> None:
     def departures(states: np.ndarray, normal: int) -> list[str]:
         return [str(np.argmax(away)) if away.any() else "never" for away in (states != normal).T]
 
-    model = DynamicTSNE(scale=True).fit(frames, ids=names)
+    # By the normal run: the largest fault would otherwise set the scales, and hide the others on the map.
+    frames = (frames - data["train"].mean(axis=0)) / data["train"].std(axis=0)
+    model = DynamicTSNE().fit(frames, ids=names)
     view = plot.View(model.embedding_, names, color_name="run", ids=names, states=model.states_)
     plot.save(report.output_path("dynamic/tep.png"), view)
     report.print_table(
@@ -294,32 +293,28 @@ def tep(args: argparse.Namespace) -> None:
     report.print_table(["fault", *map(str, range(1, 22))], [["by update", *departures(model.states_, 0)]])
 
 
-def held_out(args: argparse.Namespace) -> None:
+def other_data(args: argparse.Namespace) -> None:
+    from sklearn.datasets import load_digits
+    from sklearn.metrics import adjusted_rand_score
+
     from embedkit import DynamicTSNE, plot
 
-    runs = skab(args.data)[1]
-    X, is_fault = (np.concatenate(parts) for parts in zip(*runs, strict=True))
-    run = np.repeat(np.arange(len(runs)), [len(labels) for _, labels in runs])
-    rows = []
-    for name, settings in {"default": {}, "smooth=False": {"smooth": False}}.items():
-        model = DynamicTSNE(scale=True, **settings).fit(X, ids=run)
-        Y, changes = model.embedding_, model.changes_
-        edges = np.flatnonzero((np.diff(is_fault) != 0) & (np.diff(run) == 0)) + 1
-        near = np.abs(changes.row[:, None] - edges).min(axis=1) <= 60
-        step = relative_step(model.steps_.map_step, Y)
-        rows.append(
-            [name, model.scope_, step, model.n_states_, len(model.episodes_), f"{near.sum()} of {len(runs)}"]
-        )
-        plot.save(report.output_path(f"dynamic/skab {name}.png"), plot.View(Y, ids=run, states=model.states_))
-    header = [
-        "SKAB",
-        "scope",
-        "mean step / radius",
-        "states",
-        "episodes",
-        "change within 60 s of a fault's edge",
-    ]
-    report.print_table(header, rows)
+    def scores(X: np.ndarray, truth: np.ndarray, picture: str | None = None) -> tuple[float, int]:
+        model = DynamicTSNE(scale=True).fit(X)
+        if picture:
+            plot.save(report.output_path(picture), plot.View(model.embedding_, states=model.states_))
+        return adjusted_rand_score(truth.ravel(), model.states_.ravel()), model.n_states_
+
+    # Each reading is a random image of the digit that its machine's state stands for.
+    (pixels, digit), truth = load_digits(return_X_y=True), machines(10, 600, 1, 100)[1]
+    rng, frames = np.random.default_rng(0), np.empty((*truth.shape, pixels.shape[1]))
+    for state in range(5):
+        frames[truth == state] = rng.choice(pixels[digit == 2 * state + 1], np.sum(truth == state))
+    agreement, count = scores(frames, truth, "dynamic/digits.png")
+    rows = [["machines that show five digits", f"{agreement:.3f}", count]]
+    agreement, count = np.mean([scores(*run) for run in skab(args.data)[1]], axis=0)
+    rows.append(["SKAB, 34 runs one by one, against their fault", f"{agreement:.3f}", f"{count:.1f}"])
+    report.print_table(["", "ARI", "states found"], rows)
 
     frames, rows = np.load(args.data / "cartolastd.npz")["frames"], []
     units = np.random.default_rng(0).permutation(frames.shape[1])
@@ -379,7 +374,8 @@ def scaling(args: argparse.Namespace) -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (published, gaussians, turbofan, states, tep, held_out, million, scaling)
+    part.__name__: part
+    for part in (published, gaussians, turbofan, states, tep, other_data, million, scaling)
 }
 
 if __name__ == "__main__":
@@ -394,8 +390,8 @@ if __name__ == "__main__":
     options.add_argument("--frames", nargs="+", type=int, default=[10, 30, 100], help="for scaling")
     options.add_argument("--units", type=int, default=10_000, help="for scaling")
     args = options.parse_args()
-    if args.data is None and {"published", "turbofan", "tep", "held_out"} & set(args.parts):
-        options.error("published, turbofan, tep and held_out need --data")
+    if args.data is None and {"published", "turbofan", "tep", "other_data"} & set(args.parts):
+        options.error("published, turbofan, tep and other_data need --data")
     for part in args.parts:
         PARTS[part](args)
         print()

@@ -20,6 +20,9 @@ _LEAST_DISTANCE = 1.2  # in standard deviations of the noise
 _SPARE_AXES = 15  # added to the mean of a χ², for the many pairs that are compared
 _DOUBT = 12  # a group of this many independent readings is taken to have twice its variance
 _WIDEST = 1.5  # times the spread of the better known of two groups, which a broad one must not swallow
+_ROWS_PER_AXIS = 3  # that a group's covariance needs
+_HORIZON = 1000  # readings, whose drift is added to that covariance
+_RIDGE = 0.02
 _FLEET = 6  # units; fewer do not show how much units differ anyway
 _LIKE_UNITS = 3
 _LONG_AGO = 50  # readings
@@ -137,15 +140,23 @@ class _Groups:
 
     def _distinctness(self, group: int, others: np.ndarray) -> np.ndarray:
         gaps = self.means[others] - self.means[group]
-        distance = np.linalg.norm(gaps, axis=1)
-        directions = gaps / np.maximum(distance, 1e-30)[:, None]
+        result = self._along(gaps, gaps, group, others)
+        # A step in one sensor hides behind another's drift, but not in Fisher's direction.
+        least_size = _ROWS_PER_AXIS * gaps.shape[1]
+        large = np.flatnonzero(np.minimum(self.sizes[others], self.sizes[group]) >= least_size)
+        scatter = self.covariances[others[large]] + self.covariances[group] + _HORIZON * self.sample.drift
+        fisher = np.linalg.solve(scatter + _RIDGE * np.eye(gaps.shape[1]), gaps[large, :, None])[..., 0]
+        result[large] = np.maximum(result[large], self._along(fisher, gaps[large], group, others[large]))
+        return np.where(others == group, np.inf, result)
+
+    def _along(self, directions: np.ndarray, gaps: np.ndarray, group: int, others: np.ndarray) -> np.ndarray:
+        directions = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
         own, own_evidence = self._spread(np.array([group]), directions)
         theirs, their_evidence = self._spread(others, directions)
-        spread = np.minimum(
-            (own + theirs) / 2, _WIDEST * np.where(own_evidence > their_evidence, own, theirs)
-        )
+        better_known = np.where(own_evidence > their_evidence, own, theirs)
+        spread = np.minimum((own + theirs) / 2, _WIDEST * better_known)
         needed = np.maximum(self.separation * spread, self._by_chance(group, others))
-        return np.where(others == group, np.inf, distance / needed)
+        return np.asarray((gaps * directions).sum(axis=1) / needed)
 
     def _spread(self, groups: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standard deviations along the directions, and the independent readings that they rest on.

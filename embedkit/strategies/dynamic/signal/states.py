@@ -65,13 +65,16 @@ def _decoded(readings: np.ndarray, gaps: np.ndarray, rows: np.ndarray, groups: n
 def _stages(readings: np.ndarray, levels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Wear leaves no empty space. If all units travel the same way, that way is cut into equal stages."""
     starts, one_state = np.flatnonzero(np.isinf(gaps)), np.zeros(len(gaps), np.int64)
-    moves = levels[np.append(starts[1:], len(gaps)) - 1] - levels[starts]
+    first, last = (levels[rows].astype(np.float64) for rows in (starts, np.append(starts[1:], len(gaps)) - 1))
+    moves = last - first
     way = moves.mean(axis=0)
-    length = np.linalg.norm(way)
     agreement = np.mean((moves * (moves.sum(axis=0) - moves)).sum(axis=1) > 0)  # of each with the others
-    if len(starts) < _FEWEST_TRAVELLERS or length < _LEAST_TRAVEL or agreement < _AGREEMENT:
+    if len(starts) < _FEWEST_TRAVELLERS or np.linalg.norm(way) < _LEAST_TRAVEL or agreement < _AGREEMENT:
         return one_state
-    progress = (levels - levels[starts].mean(axis=0)) @ way / length**2
+    # Fisher's direction, along which the units begin and end most alike.
+    scatter = np.cov(first.T) + np.cov(last.T) + np.eye(len(way))
+    direction = np.linalg.solve(scatter, way)
+    progress = (levels - first.mean(axis=0)) @ direction / (way @ direction)
     if progress.std() > _WIDEST_SPREAD:
         return one_state
     stages = np.unique(np.digitize(progress, np.arange(1, _STAGES) / _STAGES), return_inverse=True)[1]
