@@ -5,6 +5,7 @@ from .monitor import Monitor as Monitor
 from .novelty.explain import explain as explain
 from .optimize import Phase as Phase
 from .strategies.dynamic import DynamicTSNE as DynamicTSNE
+from .strategies.frozen import BatchPlacement as BatchPlacement
 from .strategies.frozen import FrozenMap as FrozenMap
 from .strategies.frozen import Placement as Placement
 from .strategies.loading import load as load

@@ -44,7 +44,7 @@ class MappingJob:
         sources = [path, existing.path if existing else None]
         outputs = Outputs.checked(sources, targets.output, targets.model, targets.plot, targets.plot_features)
         inside = existing.columns if existing and existing.path is None else None
-        data = Input.read(
+        data = Input.read_for_map(
             TableReader(path, reading.read_options(), reading.choice([*(labels or ()), inside, group])),
             mapping,
         )
@@ -55,7 +55,7 @@ class MappingJob:
         groups = None if group is None else _groups(data, group)
         return cls(
             data,
-            data.labels(labels),
+            data.labels(labels, never=group),
             adopted,
             outputs,
             groups,

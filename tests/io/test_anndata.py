@@ -8,8 +8,10 @@ import pytest
 import scanpy as sc
 import scipy.sparse
 from matplotlib import pyplot as plt
+from sklearn.decomposition import PCA
 
 from embedkit import TSNE, FrozenMap
+from embedkit.cli import run
 from embedkit.io.anndata import embed, map_query
 
 N_REFERENCE, N_QUERY, N_GENES = 400, 80, 200
@@ -77,7 +79,7 @@ def assert_same_places(query, expected):
 def test_scanpy_draws_the_map_after_a_trip_through_a_file(reference, query, tmp_path):
     matplotlib.use("agg")
     map_query(query, reference, labels="type")
-    for adata, color in ((reference, "type"), (query, "predicted_type")):
+    for adata, color in ((reference, "type"), (query, "predicted_type"), (query, "new_group")):
         adata.write_h5ad(tmp_path / "cells.h5ad")
         ax = sc.pl.tsne(ad.read_h5ad(tmp_path / "cells.h5ad"), color=color, show=False)
         np.testing.assert_array_equal(ax.collections[0].get_offsets(), adata.obsm["X_tsne"])
@@ -256,3 +258,103 @@ def test_other_logarithms_land_where_their_counts_do(form):
     map_query(plain, reference)
     assert map_query(query, reference).n_novel < 5
     np.testing.assert_allclose(query.obsm["X_tsne"], plain.obsm["X_tsne"], atol=0.05)
+
+
+def with_batch_effect(adata, seed):
+    factors = np.random.default_rng(seed).lognormal(0, 0.7, N_GENES)
+    adata.X = scipy.sparse.csr_matrix(np.rint(adata.X.toarray() * factors).astype(np.float32))
+    return adata
+
+
+def test_batches_are_corrected_one_by_one_and_a_new_type_stays_new(reference):
+    parts = {lab: with_batch_effect(simulate(120, lab, [*TYPES, "tumour"]), lab) for lab in (5, 6)}
+    query = ad.concat(parts, label="lab")
+    is_new = query.obs["type"] == "tumour"
+    assert sum(map_query(query, reference, correct=False).group_sizes) > 0.9 * query.n_obs
+    report = map_query(query, reference, labels="type", batch_key="lab")
+    assert min(report.shifts[5], report.shifts[6]) > 0.5
+    assert ((query.obs["new_group"] >= 0) == is_new).all() and accuracy(query[~is_new]) == 1
+    for options, message in [
+        ({"batch_key": "x"}, "no 'x'"),
+        ({"batch_key": "lab", "correct": False}, "needs"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            map_query(query, reference, **options)
+
+
+def test_embed_maps_existing_components_as_scanpy_does(reference, query):
+    cells = reference[:120].copy()
+    sc.pp.pca(cells, n_comps=12)
+    components = cells.obsm["X_pca"]
+    for options, model, values in [
+        ({"n_pcs": 0}, TSNE(), cells.X),
+        ({"pca": 5}, TSNE(pca=5), cells.X),
+        ({"use_rep": "X", "n_pcs": 7}, TSNE(pca=7), cells.X),
+        ({}, TSNE(), components),
+        ({"n_pcs": 6}, TSNE(), components[:, :6]),
+    ]:
+        embed(cells, **options)
+        np.testing.assert_array_equal(cells.obsm["X_tsne"], model.fit_transform(values))
+    assert "project on 6 principal" in map_query(query, cells).steps[-1]
+    with pytest.raises(ValueError, match="only 12 columns"):
+        embed(cells, n_pcs=13)
+
+
+def test_a_neighbour_graph_of_unreduced_genes(reference, query):
+    sc.pp.pca(reference, n_comps=10)
+    reference.obsm["X_umap"], reference.uns["neighbors"] = reference.obsm["X_tsne"], {"params": {"n_pcs": 0}}
+    assert map_query(query, reference, basis="umap", labels="type").steps[-1] == "log1p"
+    assert accuracy(query) == 1
+
+
+def test_components_fitted_beforehand_still_show_a_new_type(reference):
+    query = logged(ad.concat([simulate(N_QUERY, seed=2), simulate(20, seed=3, types=["tumour"])]))
+    pca = PCA(20, random_state=0).fit(reference.X.toarray())
+    for adata in (reference, query):
+        adata.obsm["own"] = pca.transform(adata.X.toarray())
+    assert "holds principal components" in map_query(query, reference, use_rep="own").steps[0]
+    assert query.obs["new_group"].tolist() == [-1] * N_QUERY + [0] * 20
+    query.obsm["own"] += 5  # no longer the query's genes on those axes, so it is taken as it is
+    assert map_query(query, reference, use_rep="own").shared_genes[0] == "own[0]"
+
+
+def test_backed_views_and_whole_objects_are_refused_at_once(fitted, query, tmp_path):
+    query.write_h5ad(tmp_path / "query.h5ad")
+    view = ad.read_h5ad(tmp_path / "query.h5ad", backed="r")[:50]
+    for call in (lambda: embed(view, callback=pytest.fail), lambda: map_query(view, fitted[0])):
+        with pytest.raises(ValueError, match="to_memory"):
+            call()
+    with pytest.raises(ValueError, match="Use embed or map_query"):
+        fitted[1].place(query)
+
+
+@pytest.mark.parametrize("has_components", [False, True])
+def test_the_commands_treat_files_as_the_functions_do(
+    reference, tmp_path, monkeypatch, capsys, has_components
+):
+    monkeypatch.chdir(tmp_path)
+    reference.var["highly_variable"] = np.arange(N_GENES) < 150
+    if has_components:
+        reference = scaled(reference, max_value=10)
+        sc.pp.pca(reference, n_comps=20)
+    query = with_batch_effect(simulate(150, 5, [*TYPES, "tumour"]), 5)[:, ::-1].copy()
+    reference.write_h5ad("reference.h5ad")
+    query.write_h5ad("query.h5ad")
+    query[:, 70:].write_h5ad("fewer.h5ad")
+    embed(reference, random_state=0)
+    assert run(["fit", "reference.h5ad", "--label", "type", "-o", "map.npy", "--model", "atlas.npz"]) == 0
+    np.testing.assert_array_equal(np.load("map.npy"), reference.obsm["X_tsne"])
+
+    for flags, together in (("", False), ("--together --correct", True)):
+        assert run(f"place atlas.npz query.h5ad -o placed.csv {flags}".split()) == 0
+        placed = pd.read_csv("placed.csv")
+        map_query(query, reference, labels="type", together=together)
+        is_known = (query.obs["type"] != "tumour").values  # an island's size follows the kernel scale
+        assert_same_places(query[is_known], placed[["tsne_1", "tsne_2"]].values[is_known])
+        np.testing.assert_allclose(placed["novelty"], query.obs["novelty"], atol=0.02)
+    assert placed["group"].tolist() == np.where(query.obs["type"] == "tumour", 0, -1).tolist()
+    assert "Group 0, against the familiar rows: gene" in capsys.readouterr().err
+
+    assert run(["place", "atlas.npz", "fewer.h5ad", "-o", "placed.csv", "--correct"]) == 0
+    assert "130 of the model's 150 genes" in capsys.readouterr().err
+    assert np.mean(pd.read_csv("placed.csv")["group"] == placed["group"]) > 0.97

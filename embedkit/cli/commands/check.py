@@ -42,11 +42,13 @@ def check(
     report, values = report or Path("check.html"), _numbers(perplexities)
     outputs = Outputs.checked([data], output, picture=report, plots_features=plot_features)
     outputs.check_dimensions(mapping.n_components)
-    source = Input.read(TableReader(data, reading.read_options(), reading.choice(label or ())), mapping)
+    source = Input.read_for_map(
+        TableReader(data, reading.read_options(), reading.choice(label or ())), mapping
+    )
     outputs.check_rows(len(source.table))
     outputs.check_features(source.table.features)
 
-    settings = mapping.arguments() | machine.arguments()
+    settings = source.arguments(mapping) | machine.arguments()
     settings["missing"] = "fill" if reading.missing == "fill" else "error"
     refits = Refits(source.table.features, values, n_seeds=seeds, labels=source.labels(label), **settings)
     say(f"{refits.comparison()} {refits.verdict()}".strip())

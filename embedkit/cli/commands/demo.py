@@ -72,10 +72,10 @@ def _views() -> list["View"]:
             caption=f"{len(reference.labels):,} handwritten digits, with no 6 among them",
         ),
         View(
-            tsne.place(new.pixels),
+            tsne.place_batch(new.pixels),
             new.labels,
-            title="Frozen: embedkit place",
-            caption="New digits on that map; the unfamiliar ones are ringed",
+            title="Frozen: embedkit place --together",
+            caption="New digits on that map; the unseen sixes form an island",
             **over_reference,
         ),
         View(

@@ -45,20 +45,24 @@ def fit(
     if animate and job.adopted is not None:
         raise ValueError("an adopted map has no descent to animate")
     arguments: dict[str, Any] = (
-        mapping.arguments() | machine.arguments() | {"perplexity": usual_perplexity(perplexity, len(table))}
+        job.data.arguments(mapping)
+        | machine.arguments()
+        | {"perplexity": usual_perplexity(perplexity, len(table))}
     )
     arguments["missing"] = job.missing
     descent = plot.Descent() if animate else None
-    model: Any
-    if job.adopted is None:
-        from embedkit import TSNE
+    from embedkit import TSNE, FrozenMap
 
+    embedding, cells = job.adopted, job.data.cells
+    if embedding is None and cells is not None and cells.components is not None:
+        # As in `embed`, the file's own components are mapped. The model adopts that map, and takes genes.
+        embedding = TSNE(**arguments | {"pca": None}, callback=descent).fit_transform(cells.components)
+    model: TSNE | FrozenMap
+    if embedding is None:
         model = TSNE(**arguments, callback=descent)
         embedding = model.fit_transform(table.named_features(), groups=job.groups)
     else:
-        from embedkit import FrozenMap
-
         del arguments["n_components"]
-        model, embedding = FrozenMap(**arguments), job.adopted
+        model = FrozenMap(**arguments)
         model.fit(table.named_features(), embedding, groups=job.groups)
     job.finish(model, embedding, descent, images=table.features if images else None)

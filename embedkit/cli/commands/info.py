@@ -42,6 +42,8 @@ def _contents(state: dict[str, Any], arrays: dict[str, Any]) -> dict[str, str]:
         names = space["columns"]["items"] if space["columns"] else ["taken in order"]
         facts["features"] = f"{space['n_features']:,}: {', '.join(names[:100])}{', ...' * (len(names) > 100)}"
     notes = state.get("annotations_", {})
+    if notes.pop("preprocessing of cells", None):
+        facts["cells"] = "new cells are preprocessed as the reference was"
     if labels := [name for name, value in notes.items() if isinstance(value, dict | list)]:
         facts["labels"] = ", ".join(labels)
     if columns := [f"{name}={value}" for name, value in notes.items() if isinstance(value, str)]:

@@ -45,7 +45,7 @@ def train(
         network="smooth" if smooth else "auto",
         epochs="auto" if epochs is None else epochs,
         missing=job.missing,
-        **mapping.arguments(),
+        **job.data.arguments(mapping),
         **machine.arguments(),
     )
     if job.adopted is not None:

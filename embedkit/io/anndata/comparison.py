@@ -55,6 +55,8 @@ class Pair:
             source = "X" if n_pcs == 0 or self.reference.n_vars <= COMPONENTS else "X_pca"
         if use_rep not in (None, source):
             source, n_pcs = use_rep, None
+            if use_rep != "X":  # the recorded scaling and reduction were meant for other values
+                settings = {name: value for name, value in settings.items() if name == "metric"}
 
         # A query's own X_pca lies in another space, so it is never read while the loadings are at hand.
         if source == "X_pca" and self.layer is None and (use_rep is None or "PCs" in self.reference.varm):

@@ -6,7 +6,7 @@ import numpy as np
 
 from embedkit.io.anndata.expression import STATE_NAMES, Expression, is_whole
 
-ANNOTATION = "expression"  # the recipe's key in a model's `annotations_`
+ANNOTATION = "preprocessing of cells"  # the recipe's key in a model's `annotations_`
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,11 @@ _CORE = 1.15  # a group has `SMALLEST_GROUP` rows that score this high
 _FRINGE = 0.97  # and takes in the rows around them that have this novelty
 _COHESION = (1.3, 3.0), (0.75, 0.3)  # by its mean score, the share of its neighbours that must lie in it
 _MEMBER = 0.5  # that share for a single row
+_LEAST_SHARE = 0.35  # of the group's mean score
 _GAP_RANK = 4
 _NOVEL_ALONE = 1.2  # the score from which a row's own novelty outweighs an ordinary pool
 _FAR_ALONE = 1.5  # the score from which a row's own novelty counts towards a group
+_MOSTLY = 0.5
 _CHANCE_FLAGS = 0.1  # the share of a pool that may be novel alone without meaning anything
 _BULK = 0.5, 0.75  # quantiles
 _FEWEST_TO_TIGHTEN = 4 * POOL_SIZE
@@ -30,6 +32,7 @@ _LONE_OUTLIER = 4.0  # spreads, or pooled limits where those are wider
 _LINK = 2.0  # rows farther apart than this many of their usual gaps are not linked
 _SAME_WAY = 0.7  # nor are rows whose pooled displacements have a lower cosine
 _DROPPED_SHARE = 0.4  # of an ordinary pooled displacement
+_DROPPED_IF_SHIFTED = 0.6
 _DROPPED_TAIL = 1.5
 
 
@@ -69,7 +72,8 @@ def find_groups(
     if baseline.is_made_up:  # real rows differ from made-up ones in any case, but not in their own novelty
         pooled *= np.where(is_judged, np.interp(pools.mean(pools.mean(own_novelty)), *_SUPPORT), 1)
     # A row's own novelty sees other things, such as a broken correlation, and adds to the evidence.
-    pooled *= 1 + np.maximum(pools.mean(pools.mean((own > 1) * 1.0)) - _CHANCE_FLAGS, 0)
+    flagged = pools.mean(pools.mean((own > 1) * 1.0))
+    pooled = np.maximum(pooled, (own > 1) & (flagged > _MOSTLY)) * (1 + (flagged - _CHANCE_FLAGS).clip(0))
     by_itself = (own > np.maximum(pooled, _NOVEL_ALONE)) | (is_judged & (not pools.is_full))
     score, novelty = np.where(by_itself, (own, own_novelty), (pooled, baseline.novelty(pooled)))
 
@@ -84,7 +88,7 @@ def pooled_scores(
     displacements: Displacements, pools: Pools, baseline: Baseline, allowance: np.ndarray | float = 0.0
 ) -> tuple[Displacements, np.ndarray, np.ndarray]:
     """The displacements as they count, each row's pooled offset over its limit, and that limit."""
-    displacements, dropped_noise = _weigh_dropped(displacements, pools, baseline)
+    displacements, dropped_noise = _weigh_dropped(displacements, pools, baseline, bool(np.any(allowance)))
     evidence = Evidence.of(displacements, pools)
     leeway = np.hypot(allowance, dropped_noise) / pools.mean(displacements.spreads)
     limits = np.hypot(baseline.limits(evidence), leeway)
@@ -92,7 +96,7 @@ def pooled_scores(
 
 
 def _weigh_dropped(
-    displacements: Displacements, pools: Pools, baseline: Baseline
+    displacements: Displacements, pools: Pools, baseline: Baseline, is_shifted: bool
 ) -> tuple[Displacements, float]:
     """Shrink the columns that the reference lacks until ordinary rows add little there; and that little.
 
@@ -106,6 +110,7 @@ def _weigh_dropped(
     usual = min(float(np.median(lengths(pools.mean(vectors[:, width:])))), float(most))
     wanted = _DROPPED_SHARE * baseline.offsets[-1] * float(np.median(displacements.spreads))
     weight = wanted / usual if usual > wanted else 1.0
+    weight = min(weight, _DROPPED_IF_SHIFTED) if is_shifted else weight  # most of a shift lies there
     vectors = np.column_stack([vectors[:, :width], weight * vectors[:, width:]])
     return displacements._replace(vectors=vectors), _DROPPED_TAIL * weight * usual
 
@@ -142,7 +147,9 @@ def _connect(strength: np.ndarray, pools: Pools, displacements: Displacements, f
     counts = np.bincount(labels)
     mean_strength = np.bincount(labels, strength.clip(max=_COHESION[0][1])) / counts
     is_cohesive = np.bincount(labels, inside) / counts >= np.interp(mean_strength, *_COHESION)
-    is_member = (inside >= _MEMBER) | (strength > _FAR_ALONE)
+    # Known rows beside a far group score a little for having some of its rows in their pools.
+    least = np.minimum(np.bincount(labels, strength) / counts * _LEAST_SHARE, _FAR_ALONE)
+    is_member = ((inside >= _MEMBER) & (strength >= least[labels])) | (strength > _FAR_ALONE)
     sizes, cores = np.bincount(labels, is_member), np.bincount(labels, is_member & (strength > _CORE))
     groups = np.flatnonzero(is_cohesive & (cores >= SMALLEST_GROUP))
     numbers, evidence = np.full(len(sizes), -1), np.bincount(labels, strength)

@@ -22,6 +22,7 @@ POOL_SIZE = 15
 
 _CLOSEST = 5  # more would reach out of a rare kind of row, and make it seem displaced
 _NEAR_COPY = 0.7  # in spreads: rows this close count as one piece of evidence
+_SPARE = 9  # neighbours that are sought beyond a pool's size, to replace such copies
 _SETTLED = 0.3  # thinning ends with a round that drops a smaller share of the rows
 _AGREEING = 0.25, 0.5  # a row's displacement along its pool's, as a share of that
 _TINY = 1e-30
@@ -83,19 +84,28 @@ class Pools:
 
     @classmethod
     def of(cls, points: np.ndarray, spreads: np.ndarray, device: torch.device) -> "Pools":
+        # A new kind of row has neighbours from several old kinds, whose spread says little about copies.
+        reach = _NEAR_COPY * np.minimum(spreads, np.median(spreads))
         kept = _shuffled_by_value(points)
+        found, distances = nearest(points[kept], points[kept], POOL_SIZE + _SPARE, device)
+        order = np.argsort(kept)
+        candidates, gaps = kept[found[order]], distances[order]
         while True:
-            found, distances = nearest(points[kept], points[kept], POOL_SIZE, device)
             comes_earlier = found < np.arange(len(kept))[:, None]
-            is_copy = (comes_earlier & (distances <= _NEAR_COPY * spreads[kept, None])).any(axis=1)
-            if len(kept) == len(points) and not is_copy.any():
-                order = np.argsort(kept)
-                return cls(kept[found[order]], distances[order])
+            is_copy = (comes_earlier & (distances <= reach[kept, None])).any(axis=1)
             kept = kept[~is_copy]
             if is_copy.mean() < _SETTLED:
                 break
-        found, distances = nearest(points[kept], points, POOL_SIZE, device)
-        return cls(kept[found], distances)
+            found, distances = nearest(points[kept], points[kept], POOL_SIZE, device)
+
+        # Most rows have enough kept rows among their first neighbours, and need no second search.
+        size, is_dropped = min(POOL_SIZE, len(kept)), np.isin(candidates, kept, invert=True)
+        slots = np.argsort(is_dropped, axis=1, kind="stable")[:, :size]
+        members, gaps = (np.take_along_axis(part, slots, axis=1) for part in (candidates, gaps))
+        if (short := (~is_dropped).sum(axis=1) < size).any():
+            found, gaps[short] = nearest(points[kept], points[short], size, device)
+            members[short] = kept[found]
+        return cls(members, gaps)
 
     @property
     def is_full(self) -> bool:

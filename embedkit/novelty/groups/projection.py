@@ -22,7 +22,8 @@ _WIDEST = 256  # more columns are reduced to principal components
 _COMPONENTS = 50
 _FITTED_ROWS = 5000
 _BATCH_AXES = 30
-_DROPPED_AXES = 10
+_DROPPED_AXES = 10  # at most
+_OUTSTANDING = 1.6  # times the variance along the next direction
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,11 @@ class Dropped:
         if not axes.shape[1]:
             return None
         along = replace(space, axes=axes).apply(sample).astype(np.float64)
-        axes = axes @ np.linalg.svd(along, full_matrices=False)[2][:_DROPPED_AXES].T
-        return cls(replace(space, axes=axes).apply(values), axes)
+        _, sizes, turned = np.linalg.svd(along, full_matrices=False)
+        # Noise and the known kinds of row vary there too, but evenly over many directions.
+        usual = sizes[_DROPPED_AXES] if len(sizes) > _DROPPED_AXES else 0
+        axes = axes @ turned[sizes**2 > _OUTSTANDING * usual**2].T
+        return cls(replace(space, axes=axes).apply(values), axes) if axes.shape[1] else None
 
 
 @dataclass(frozen=True)
@@ -64,20 +68,25 @@ class Projection:
 
     angular: str | None
     space: InputSpace
+    keeps_neighbors: bool  # whether the nearest points are those of the nearest rows
 
     @classmethod
-    def of_index(cls, index: NeighborIndex) -> tuple["Projection", np.ndarray]:
-        """The projection that suits an index's rows, and their points."""
+    def fit(cls, index: NeighborIndex, features: Matrix) -> tuple["Projection", np.ndarray]:
+        """The projection that suits an index's rows and a batch's features, and the points of the former."""
         sample = index.indexed_rows(sample_rows(index.n_rows, _FITTED_ROWS))
         angular = str(index.metric) if index.metric in ANGULAR else None
         angular = "cosine" if angular and is_sparse(sample) else angular  # centring would fill the rows
         sample, width = directions(sample, angular) if angular else sample, sample.shape[1]
         if width > _WIDEST:
             space = InputSpace.fit(sample, pca=_COMPONENTS)[0]
+            if own := Dropped.of(space, directions(features, angular) if angular else features):
+                space = replace(space, axes=np.column_stack([np.asarray(space.axes), own.axes]))
         else:
             centre, reach = robust_frame(sample)
             space = InputSpace(width, None, centre, np.full(width, 1 / unit_for(reach)))
-        projection = cls(angular, space)
+        projection = cls(
+            angular, space, space.axes is None and index.metric in ("euclidean", "sqeuclidean", angular)
+        )
         blocks = slices(index.n_rows, _FITTED_ROWS)
         return projection, np.concatenate([projection.points(index.indexed_rows(rows)) for rows in blocks])
 
@@ -91,13 +100,10 @@ class Projection:
         return dense(self.space.apply(self._rows(features)))
 
     def with_dropped(self, features: Matrix, dropped: Dropped | None) -> np.ndarray:
-        """The points, followed by what the model's `pca` dropped, or else by what this reduction does."""
-        if dropped is not None:
-            extra = dropped.coordinates / self.lengths(features)
-        elif own := Dropped.of(self.space, self._rows(features)):
-            extra = own.coordinates
-        else:
+        """The points, followed by what the model's `pca` dropped."""
+        if dropped is None:
             return self.points(features)
+        extra = dropped.coordinates / self.lengths(features)
         return np.column_stack([self.points(features), extra.astype(np.float32)])
 
     def moved(self, features: Matrix, steps: np.ndarray) -> np.ndarray:

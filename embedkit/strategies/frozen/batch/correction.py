@@ -38,7 +38,7 @@ _CLEARLY_MORE = 1.5
 _CHOSEN, _CLOSEST = 40, 5
 _LOCAL_REACH = 3.0  # times the usual local part
 _LEFT_OVER = 0.3  # of a row's local part, which may remain after the correction
-_UNEVEN = 0.5  # spreads by which a known kind may still differ, in a batch that one translation does not fit
+_UNEVEN = 0.6  # spreads by which a known kind may still differ, in a batch that one translation does not fit
 
 
 class Shift(NamedTuple):

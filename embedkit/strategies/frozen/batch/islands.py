@@ -24,10 +24,10 @@ _SITES = 8192
 _CHANNEL = 3.0, 0.08  # the free space around an island: in kernel widths, and in radii of the map
 _SHORE = 1.3  # times the radius that holds nine tenths of an island
 _SHAPING = (
-    Phase(40, 4.0, 0.8, final_exaggeration=1.0, max_step=1.0),
-    Phase(100, 1.0, 0.9, max_step=2.0),
+    Phase(30, 4.0, 0.8, final_exaggeration=1.0, max_step=1.0),
+    Phase(60, 1.0, 0.9, max_step=2.0),
 )
-_SETTLING = (Phase(20, 1.0, 0.5, max_step=0.05),)  # a kernel width in all, so that the channel stays open
+_SETTLING = (Phase(10, 1.0, 0.5, max_step=0.1),)  # a kernel width in all, so that the channel stays open
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from embedkit.data.types import Matrix, VectorLike, is_sparse
 from embedkit.novelty.detector import Assessment
 from embedkit.novelty.groups.baseline import Baseline
 from embedkit.novelty.groups.finding import find_groups
-from embedkit.novelty.groups.pooling import POOL_SIZE, Displacements
+from embedkit.novelty.groups.pooling import POOL_SIZE, REFERENCE_NEIGHBORS, Displacements, nearest
 from embedkit.novelty.groups.projection import Dropped, Projection
 from embedkit.strategies.frozen.adoption import in_units
 from embedkit.strategies.frozen.batch.correction import estimate_shift
@@ -105,7 +105,7 @@ def place_batch(
         fields |= {"novelty": fields["kl"], "score": fields["kl"], "group": fields["kl"].long()}
         empty = BatchPlacement(**fields, n_reference=index.n_rows, shift=0.0, shifts={})
         return PlacedBatch(empty, features, None, np.zeros(0))
-    projection, known = Projection.of_index(index)
+    projection, known = Projection.fit(index, features)
     baseline = replace(Baseline.fit(known, reference_groups, device), is_made_up=n_represented is not None)
     points, width = projection.with_dropped(features, dropped), known.shape[1]
 
@@ -124,7 +124,10 @@ def place_batch(
     isolation, own = on_host(fields.pop("isolation")), None
     if alone is not None and not sizes.all():
         own = Assessment(*(np.where(sizes > 0, np.nan, part) for part in alone(isolation)))
-    displacements = Displacements.of(points, known, on_host(fields["neighbors"]), baseline.least_spread)
+    neighbors = on_host(fields["neighbors"])
+    if not projection.keeps_neighbors:  # they must be found as the baseline's were
+        neighbors = nearest(known, points[:, :width], REFERENCE_NEIGHBORS, device)[0]
+    displacements = Displacements.of(points, known, neighbors, baseline.least_spread)
     findings = find_groups(points, displacements, baseline, allowance=allowance, alone=own, device=device)
     if (findings.group >= 0).any():
         move_to_islands(reference, fields, points, findings.group, n_represented or index.n_rows)
