@@ -1,5 +1,6 @@
 """A trained network with everything that using it needs."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -17,6 +18,8 @@ from embedkit.strategies.parametric.networks.layers import block_rows
 from embedkit.strategies.parametric.summary import Summary
 
 _FEW_ROWS = 96
+_BLOCK_ROWS = 1024, 8192
+_BLOCK_VALUES = 1 << 21
 
 
 @dataclass
@@ -53,10 +56,9 @@ class Model:
         if kernels and n <= _FEW_ROWS and scaling.space.axes is None and scaling.frame.axes is None:
             fill(slice(n))  # no library starts threads here, and limiting them would take longer than this
             return embedding
-        size = block_rows(self.device)
+        size = _kernel_block_rows(n, values.shape[1]) if kernels else block_rows(self.device)
         with computing(n_jobs):
-            # Two blocks even for a few hundred rows, so that a stream uses more than one core.
-            parallel_map(fill, slices(n, min(size, max(_FEW_ROWS, (n + 1) // 2)) if kernels else size))
+            parallel_map(fill, slices(n, size))
         return embedding
 
     def _current_kernels(self) -> ArrayFunction | None:
@@ -71,6 +73,12 @@ class Model:
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_kernels": None, "_versions": []}
+
+
+def _kernel_block_rows(n: int, n_columns: int) -> int:
+    """Large blocks, whose rows share their searches, but at least two, so that a stream uses two cores."""
+    largest = int(np.clip(_BLOCK_VALUES // n_columns, *_BLOCK_ROWS))
+    return max(_FEW_ROWS, math.ceil(n / (2 * (n // (2 * largest) + 1))))
 
 
 def _version(tensor: Tensor) -> int:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.kernels import kernel
-from embedkit.core.simd import LANES, load, store
+from embedkit.core.simd import WIDE, load_wide, store
 
-_WIDTH = 2 * LANES
+_WIDTH = 2 * WIDE
 
 
 class PackedLinear:
-    """Weights in strips of 16 outputs. The outputs that fill the last strip are minus infinity."""
+    """Weights in strips two vectors wide. The outputs that fill the last strip are minus infinity."""
 
     def __init__(self, weight: np.ndarray, bias: np.ndarray, floor: float = -np.inf) -> None:
         n_in, n_out = weight.shape
@@ -29,16 +29,16 @@ class PackedLinear:
 def _multiply(rows: Any, strips: Any, bias: Any, floor: float) -> Any:
     n, n_in, n_out = len(rows), strips.shape[1], len(bias)
     outputs = np.empty((n, n_out), np.float32)
-    for column in range(0, n_out, _WIDTH):
-        for first in range(0, n, 4):
-            # The last group repeats its last row.
-            r0, r1 = np.uint64(first), np.uint64(min(first + 1, n - 1))
-            r2, r3 = np.uint64(min(first + 2, n - 1)), np.uint64(min(first + 3, n - 1))
-            a0 = a1 = a2 = a3 = load(bias, column)
-            b0 = b1 = b2 = b3 = load(bias, column + LANES)
+    for first in range(0, n, 4):
+        # The last group repeats its last row.
+        r0, r1 = np.uint64(first), np.uint64(min(first + 1, n - 1))
+        r2, r3 = np.uint64(min(first + 2, n - 1)), np.uint64(min(first + 3, n - 1))
+        for column in range(0, n_out, _WIDTH):
+            a0 = a1 = a2 = a3 = load_wide(bias, column)
+            b0 = b1 = b2 = b3 = load_wide(bias, column + WIDE)
             offset = column * n_in
             for i in range(np.uint64(n_in)):
-                low, high = load(strips, offset), load(strips, offset + LANES)
+                low, high = load_wide(strips, offset), load_wide(strips, offset + WIDE)
                 offset += _WIDTH
                 a0, b0 = a0 + low * rows[r0, i], b0 + high * rows[r0, i]
                 a1, b1 = a1 + low * rows[r1, i], b1 + high * rows[r1, i]
@@ -46,5 +46,5 @@ def _multiply(rows: Any, strips: Any, bias: Any, floor: float) -> Any:
                 a3, b3 = a3 + low * rows[r3, i], b3 + high * rows[r3, i]
             for row, a, b in ((r0, a0, b0), (r1, a1, b1), (r2, a2, b2), (r3, a3, b3)):
                 store(outputs, np.int64(row) * n_out + column, max(a, floor))
-                store(outputs, np.int64(row) * n_out + column + LANES, max(b, floor))
+                store(outputs, np.int64(row) * n_out + column + WIDE, max(b, floor))
     return outputs

@@ -7,10 +7,11 @@ from torch.nn.functional import pad
 from embedkit.affinity.kmeans import group_means
 from embedkit.affinity.neighbors.kernels.scan import Cells, scan
 from embedkit.core.graph import starts_from
+from embedkit.forces.centroid_tree import spatial_order
 from embedkit.strategies.parametric.networks.codebook import kmeans
 
 REACH = 3.0  # in radii of a region
-PROBES = 10  # groups searched for each row; saved networks rely on this number
+PROBES = 8  # groups searched for each row; saved networks rely on this number
 GROUP_SLOTS = 32
 _USUAL_GROUP = 28
 _MOST_WITHOUT_GROUPS = 2048  # up to here, comparing a row with all prototypes is as quick
@@ -72,7 +73,9 @@ class Regions(nn.Module):
         firsts = (ranks % GROUP_SLOTS == 0).nonzero()
         lasts = starts[clusters[order[firsts]] + 1] - 1
         slots = (firsts + torch.arange(GROUP_SLOTS, device=order.device)).minimum(lasts)
-        self.groups = torch.cat([self.groups, first + order[slots]])
+        groups = first + order[slots]
+        # The search takes rows in the order of their nearest groups. In the map's order, they share visits.
+        self.groups = torch.cat([self.groups, groups[spatial_order(self.centres.data[groups[:, 0]])]])
         self.set_prototypes(self.prototypes)
 
     def set_prototypes(self, prototypes: Tensor) -> None:
