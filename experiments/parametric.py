@@ -18,7 +18,7 @@ import numpy as np
 from harness import datasets, report, runner, scoring
 from harness.sentences import glosses
 
-SPLIT, SMALL = 60_000, 10_000
+IMAGES, SPLIT, SMALL = 70_000, 60_000, 10_000
 LEFT_OUT = 0
 
 
@@ -44,14 +44,23 @@ def cells(data: Path | None) -> datasets.Labelled:
     return X.astype(np.float32), np.concatenate([part.obs["fine"] for part in parts])
 
 
+def shifted_mnist(n: int, data: Path | None) -> datasets.Labelled:
+    """`n` rows of the training images under shifts, then each test image under one of those shifts."""
+    count, test = -(-n // SPLIT), np.arange(SPLIT, IMAGES)
+    parts = datasets.shifted("mnist", data, count * IMAGES)
+    rows = np.arange(count * IMAGES).reshape(count, IMAGES)
+    chosen = np.append(rows[:, :SPLIT].ravel()[:n], rows[test % count, test])
+    return parts[0][chosen], parts[1][chosen]
+
+
 CASES = {
     "mnist": Case(partial(datasets.reduced, "mnist"), SPLIT),
     "small": Case(partial(datasets.reduced, "mnist"), SMALL),
     "fashion": Case(partial(datasets.reduced, "fashion"), SPLIT),
     "text": Case(partial(glosses, n=10_000), 8_000, 2_000, "cosine"),
     "cells": Case(cells, 2_110, 528),
-    "300k": Case(partial(datasets.shifted_mnist, 300_000), 300_000),
-    "million": Case(partial(datasets.shifted_mnist, 1_000_000), 1_000_000),
+    "300k": Case(partial(shifted_mnist, 300_000), 300_000),
+    "million": Case(partial(shifted_mnist, 1_000_000), 1_000_000),
 }
 
 

@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -67,14 +67,6 @@ def reduced(name: str, data: Path | None = None, dimensions: int = 50) -> Labell
         return _projection(pixels, dimensions)(pixels)
 
     return cached(f"{name}_{dimensions}", build), _labels(name, data)
-
-
-def _shifted(pixels: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    """The images under each of the `count` smallest shifts of up to 2 pixels."""
-    padded = np.pad(pixels.reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2)))
-    corners = [(top, left) for top in range(5) for left in range(5)]
-    corners.sort(key=lambda corner: np.hypot(corner[0] - 2, corner[1] - 2))
-    return (padded[:, top : top + 28, left : left + 28].reshape(-1, 784) for top, left in corners[:count])
 
 
 def shifted(name: str, data: Path | None = None, n: int = 1_000_000) -> Labelled:
