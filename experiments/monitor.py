@@ -108,8 +108,8 @@ def draw_fault(model, run):
     for column, name in TEP_NAMES.items():
         panels[column].plot(hours, run[:, column], c="#555555", linewidth=0.6)
         panels[column].set(title=name, xticklabels=[])
-    panels["score"].semilogy(hours, result.alarm_score, linewidth=0.8)
-    panels["score"].semilogy(hours, np.where(result.alarm, result.alarm_score, np.nan), c="C3", linewidth=0.8)
+    panels["score"].plot(hours, result.alarm_score, linewidth=0.8)
+    panels["score"].plot(hours, np.where(result.alarm, result.alarm_score, np.nan), c="C3", linewidth=0.8)
     panels["score"].axhline(1, c="black", linestyle=":", linewidth=0.8)
     panels["score"].set(title="alarm score", xlabel="hours")
     figure.savefig(report.output_path("monitor-tep.png"), dpi=90)
