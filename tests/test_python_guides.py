@@ -18,6 +18,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         ("api.md", ""),
         ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),
+        ("monitor.md", "alarms.npz"),
         ("large-data.md", "placed rows"),
     ],
 )
