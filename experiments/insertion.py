@@ -1,6 +1,6 @@
 """Place Fashion-MNIST's last 10,000 rows on openTSNE's map of the first 60,000, beside the peers' transforms.
 
-Then measure novelty on MNIST, with each digit left out in turn. openTSNE's map is made once and cached.
+openTSNE's map is made once and cached.
 """
 
 import time
@@ -11,7 +11,6 @@ import numpy as np
 from harness import datasets, report, runner, scoring
 
 SPLIT = 60_000
-ALARM = 0.99
 
 
 def opentsne_map(reference: np.ndarray) -> np.ndarray:
@@ -86,34 +85,8 @@ def compare(names: list[str], X: np.ndarray, labels: np.ndarray, limit: float) -
     print(report.draw(maps, colours, "insertion/maps.png", columns=2))
 
 
-def novelty(X: np.ndarray, labels: np.ndarray) -> None:
-    from sklearn.metrics import roc_auc_score
-
-    from embedkit import FrozenMap
-
-    scores = []
-    for digit in range(10):
-        # Novelty is judged in the input space, so any map serves: here the two leading components.
-        reference = X[:SPLIT][labels[:SPLIT] != digit]
-        found = FrozenMap().fit(reference, reference[:, :2]).place(X[SPLIT:]).novelty
-        unseen = labels[SPLIT:] == digit
-        scores.append(
-            [roc_auc_score(unseen, found), np.mean(found[~unseen] > ALARM), np.mean(found[unseen] > ALARM)]
-        )
-    rows = [*enumerate(scores), ("mean", np.mean(scores, axis=0))]
-    report.print_table(
-        ["digit left out", "AUROC", f"false alarms at {ALARM}", "its rows flagged"],
-        [[name, f"{auroc:.3f}", f"{false:.2%}", f"{flagged:.1%}"] for name, (auroc, false, flagged) in rows],
-    )
-
-
 if __name__ == "__main__":
     parser = report.parser(__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=[*CONTESTANTS, "novelty"], default=[*CONTESTANTS, "novelty"]
-    )
+    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     args = parser.parse_args()
-    if contestants := [name for name in args.only if name in CONTESTANTS]:
-        compare(contestants, *datasets.reduced("fashion", args.data), args.limit)
-    if "novelty" in args.only:
-        novelty(*datasets.reduced("mnist", args.data))
+    compare(args.only, *datasets.reduced("fashion", args.data), args.limit)

@@ -18,7 +18,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
-from embedkit import TSNE, ParametricTSNE
+from embedkit import TSNE, FrozenMap, ParametricTSNE
 
 SEEDS = 5
 Rows = Callable[[np.ndarray], np.ndarray]
@@ -29,7 +29,7 @@ class Fitted(NamedTuple):
     contributions: Rows | None = None
 
 
-def own(model: TSNE | ParametricTSNE) -> Fitted:
+def own(model: TSNE | FrozenMap | ParametricTSNE) -> Fitted:
     return Fitted(lambda rows: model.place(rows).score, model.contributions)
 
 
@@ -58,7 +58,7 @@ def isolation_forest(X: np.ndarray) -> tuple[Rows, None]:
 def nearest_neighbors(X: np.ndarray) -> tuple[Rows, np.ndarray]:
     from pyod.models.knn import KNN
 
-    detector = KNN(algorithm="brute").fit(X)
+    detector = KNN().fit(X)
     return detector.decision_function, detector.decision_scores_
 
 
@@ -69,6 +69,13 @@ CONTESTANTS: dict[str, Callable[[np.ndarray, bool], Fitted]] = {
     "PCA SPE": lambda X, scale: peer(X, scale, squared_prediction_error),
     "Isolation Forest": lambda X, scale: peer(X, scale, isolation_forest),
     "PyOD kNN": lambda X, scale: peer(X, scale, nearest_neighbors),
+}
+
+
+# Novelty is judged in the input space, so for the twenty image references any map serves: two components.
+ON_ANY_MAP: dict[str, Callable[[np.ndarray, bool], Fitted]] = {
+    "frozen map": lambda X, _: own(FrozenMap().fit(X, X[:, :2])),
+    "network": lambda X, _: own(ParametricTSNE(epochs=1, n_regions=64).fit(X, embedding=X[:, :2])),
 }
 
 
@@ -122,7 +129,7 @@ def images(name: str, data: Path) -> dict[str, str]:
         X, labels = datasets.reduced(title, data)
         found = []
         for left_out in range(10):
-            fitted = CONTESTANTS[name](X[:20_000][labels[:20_000] != left_out], False)
+            fitted = (CONTESTANTS | ON_ANY_MAP)[name](X[:20_000][labels[:20_000] != left_out], False)
             scores, unseen = fitted.score(X[-2500:]), labels[-2500:] == left_out
             found.append([roc_auc_score(unseen, scores), (scores[~unseen] > 1).mean()])
         auroc, false = np.mean(found, axis=0)

@@ -102,7 +102,7 @@ class Placer:
 
 def _commonest(title: str, counts: Counter[str]) -> str:
     listed = [f"{abridged([name])} ({count:,})" for name, count in counts.most_common(_MOST_CAUSES)]
-    return f" {title}: {', '.join(listed)}{', ...' * (len(counts) > len(listed))}." if listed else ""
+    return f" {title}: {', '.join(listed)}{' and others' * (len(counts) > len(listed))}." if listed else ""
 
 
 def _transferable(labels: np.ndarray) -> np.ndarray:

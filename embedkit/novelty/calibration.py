@@ -12,8 +12,9 @@ from embedkit.data.labels import NOVEL_ABOVE
 
 # Scores enough to hold the false alarms at 0.99 to 1% ± 0.16%.
 CALIBRATION_ROWS = 4096
-_BEYOND_LIMIT, _FEWEST_BEYOND = 0.005, 3
-_BEYOND_KNEE, _SCORE_AT_KNEE = 0.05, 0.2
+_BEYOND_LIMIT, _FEWEST_BEYOND = 0.005, 3  # a share of the ordinary rows, and a number of them
+_KNEE, _LEADING_KNEE, _SCORE_AT_KNEE = 0.9, 0.3, 0.2
+_MOST_BEYOND = 0.025
 _SMALLEST_LIMIT = 1e-4  # for rows that never scatter; all views measure in units near one
 
 
@@ -22,8 +23,8 @@ _SMALLEST_LIMIT = 1e-4  # for rows that never scatter; all views measure in unit
 class ViewLimit:
     """Turns one view's distances into scores: 1 at `limit`, and in proportion beyond.
 
-    The local view ranks ordinary rows best. So that the others only speak up about unusual rows, their
-    scores stay low up to a `knee`.
+    Scores stay low up to a `knee`. The leading view ranks ordinary rows best, so the others have theirs
+    late, and only speak up about unusual rows.
     """
 
     knee: float
@@ -36,11 +37,10 @@ class ViewLimit:
     @classmethod
     def fit(cls, distances: np.ndarray, *, leading: bool) -> "ViewLimit":
         """From the distances of ordinary rows."""
-        beyond = np.clip(_FEWEST_BEYOND / len(distances), _BEYOND_LIMIT, _BEYOND_KNEE / 2)
-        knee, limit = np.quantile(distances, [1 - _BEYOND_KNEE, 1 - beyond]).tolist()
+        beyond = np.clip(_FEWEST_BEYOND / len(distances), _BEYOND_LIMIT, _MOST_BEYOND)
+        knee, limit = np.quantile(distances, [_LEADING_KNEE if leading else _KNEE, 1 - beyond]).tolist()
         limit = limit if limit > 1e-10 else _SMALLEST_LIMIT
-        lowest = _SCORE_AT_KNEE * limit
-        return cls(lowest if leading else float(np.clip(knee, lowest, 0.99 * limit)), limit)
+        return cls(float(np.clip(knee, _SCORE_AT_KNEE * limit, 0.99 * limit)), limit)
 
     def times(self, factor: float) -> "ViewLimit":
         return ViewLimit(self.knee * factor, self.limit * factor)

@@ -66,6 +66,11 @@ def test_classes_in_sorted_order_do_not_loosen_the_limit(metric):
     assert flagged(place(centres[:2].sum(axis=0) + rng.normal(size=(100, 12)))) > 0.9
 
 
+def test_known_classes_in_sorted_order_are_no_drift(digits):
+    drift, novelty = Drift(100), digits.frozen.place(digits.new[np.argsort(digits.new_labels)]).novelty
+    assert not any(drift.update(batch, len(digits.X))[1] for batch in np.array_split(novelty, 20))
+
+
 def test_a_trend_may_go_on_but_not_without_end():
     rows = np.random.default_rng(0).normal(size=(3000, 6))
     rows[:, 0] += np.arange(3000) / 150

@@ -19,7 +19,8 @@ from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, is_sparse
 
 _NARROW = 128  # columns whose whole covariance is cheap to apply
-MOST_AXES = 64
+_FEWEST_AXES, MOST_AXES = 24, 64
+_AXES_SIZE = 1 << 20  # numbers; a model must stay portable
 _SELDOM = 0.25  # a column that leaves its floor less often has not shown its whole range
 _ROWS_FOR_AXES = 8192
 
@@ -40,7 +41,7 @@ class FrameChoice:
         """None if the rows can estimate their whole covariance; else how many components to keep."""
         if n_columns == 1 or n_columns <= min(_NARROW, n_rows // 3):
             return None
-        return max(1, min(MOST_AXES, n_rows // 6, n_columns // 2))
+        return max(1, min(MOST_AXES, n_rows // 6, n_columns // 2, max(_FEWEST_AXES, _AXES_SIZE // n_columns)))
 
     def fit(self, values: Matrix) -> InputSpace:
         """The frame of checked rows without gaps. Its features have a size of about one."""

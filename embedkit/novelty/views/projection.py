@@ -1,5 +1,6 @@
 """A frame applied by a kernel: quick for one row as for many, and the same in any batch."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,12 @@ class Projection:
 
     def __init__(self, frame: InputSpace) -> None:
         self._frame = frame
+
+    @cached_property
+    def _parts(self) -> tuple[object, ...]:
+        frame = self._frame
         strips = np.empty((0, 0, STRIP), np.float32) if frame.axes is None else in_strips(frame.axes)
-        self._parts = frame.shift, frame.factor, strips, frame.width
+        return frame.shift, frame.factor, strips, frame.width
 
     @classmethod
     def by(cls, matrix: np.ndarray, frame: InputSpace | None = None) -> "Projection":

@@ -186,7 +186,8 @@ def _deviations(points: np.ndarray) -> np.ndarray:
 def _wandering(points: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A turn of whitened points that parts slow directions from quick ones, and the room that each needs.
 
-    Room grows with the variance of the means over thirds of a run. What only some runs do averages out.
+    Room grows with the variance of the means over thirds of a run. What only some runs do averages out, and
+    many runs have shown more of a trend's course than one has.
     """
     order, runs = np.argsort(runs, kind="stable"), np.unique(runs, return_inverse=True)[1]
     points, runs = points[order], runs[order]
@@ -194,4 +195,5 @@ def _wandering(points: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.nda
     changes = (points[lag:] - points[:-lag])[runs[lag:] == runs[:-lag]]
     turn = np.linalg.eigh(changes.T @ changes)[1]
     centred = (points - run_means(points, runs)[runs]) @ turn
-    return turn, np.minimum(_ROOM * run_means(centred, stretches(runs, 3)).var(axis=0) ** 2, _MOST_ROOM)
+    variances = run_means(centred, stretches(runs, 3)).var(axis=0)
+    return turn, np.minimum(_ROOM * variances**2 / (runs[-1] + 1), _MOST_ROOM)
