@@ -137,8 +137,8 @@ def images(name: str, data: Path) -> dict[str, str]:
     return results
 
 
-def unseen_data(name: str, data: Path) -> dict[str, str]:
-    """Data that played no part in choosing the defaults."""
+def other_data(name: str, data: Path) -> dict[str, str]:
+    """Tumours, which played no part in choosing the defaults, and engines, whose ids no detector is told."""
     X, benign = load_breast_cancer(return_X_y=True)
     ordinary = np.random.default_rng(0).permutation(X[benign == 1])
     tumours = CONTESTANTS[name](ordinary[:200], True)
@@ -202,7 +202,7 @@ def picture(data: Path) -> None:
     print(path)
 
 
-TABLES = {"processes": processes, "dependence": dependence, "images": images, "unseen": unseen_data}
+TABLES = {"processes": processes, "dependence": dependence, "images": images, "other": other_data}
 OTHERS = {"speed": speed, "picture": picture}
 
 if __name__ == "__main__":

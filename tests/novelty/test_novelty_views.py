@@ -179,6 +179,10 @@ def test_a_network_fits_and_streams_with_gaps():
     assert not batch.bad.any() and flagged(net, NEW) < 0.03
 
 
+def test_a_pickled_network_holds_no_training_rows():
+    assert X[7].tobytes() not in pickle.dumps(quick("network").fit(X[:200]))
+
+
 def test_a_detector_takes_in_a_new_group_and_forgets_nothing(model):
     group, old = changed(2, NEW[:, 2] + 30), model.detector_
     new = old.including(group[:300])

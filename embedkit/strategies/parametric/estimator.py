@@ -407,6 +407,11 @@ class ParametricTSNE(PlacingEstimator):
         self._model, self._settings, self.module_ = model, settings, model.as_module()
         self._adopt_space(model.scaling.space, model.n_components)
 
+    def __getstate__(self) -> dict[str, object]:
+        if self._detector is not None:
+            self.detector_  # noqa: B018 (until it is fitted, it holds a sample of the training rows)
+        return super().__getstate__()
+
     def _export_state(self) -> dict[str, Any]:
         model, fitted = self._model, self._settings.architecture
         # The architecture is stored as it was fitted: `set_params` may have changed the arguments since.
