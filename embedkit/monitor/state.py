@@ -1,5 +1,6 @@
 """Everything that a monitor remembers, and the way of a batch through it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from embedkit.core.threads import slices
 from embedkit.data.matrices import BLOCK_ELEMENTS, dense
 from embedkit.data.time.windows import WindowBuffer
 from embedkit.data.types import Matrix
-from embedkit.monitor.alarms import CAUSE, COUNTERS, PEAK, hold
+from embedkit.monitor.alarms import CAUSE, COUNTERS, PEAK, Alarms, hold
 from embedkit.monitor.batch import Batch
 from embedkit.monitor.events import ONSET_READINGS, Event, EventLog
 from embedkit.monitor.evidence import Evidence, Memory
@@ -62,7 +63,7 @@ class State:
         """Take in the batch's rows in the given order."""
         assert self.memory is not None and model.space_ is not None
         n, names = len(order), model.space_.columns or range(model.space_.n_features)
-        # Placing can fail, so it comes before any change where it can.
+        # Placing can fail, so it comes before any change, unless windows must be cut first.
         placed = model._place_checked(batch.values) if self.windows is None else None
         slots = self.units.slots(batch.ids)
         self.alarms = with_rows(self.alarms, len(self.units.ids))
@@ -86,22 +87,35 @@ class State:
             for whole, part in zip(evidence, found, strict=True):
                 whole[rows] = part
         alarms = hold(evidence.score, evidence.columns[:, 0], slots, taken, self.alarms)
+        events = self._record(batch, taken, slots, arrivals.number, evidence, alarms, names)
 
+        cause = np.array([*names, None], object)[alarms.cause]
+        score = np.minimum(evidence.score, np.finfo(np.float32).max).astype(np.float32)
+        return Outcome(placed, values, placed_rows, alarms.is_on, score, cause, ~arrivals.is_new, events)
+
+    def _record(
+        self,
+        batch: Batch,
+        taken: np.ndarray,
+        slots: np.ndarray,
+        numbers: np.ndarray,
+        evidence: Evidence,
+        alarms: Alarms,
+        names: Sequence[str | int],
+    ) -> list[Event]:
+        """Bring the log up to date, and return the events that opened or closed."""
         events = []
         at_onset = (evidence.score > 1) & (alarms.length <= ONSET_READINGS)
         for row in taken[(at_onset | alarms.cleared | (evidence.kind == "stuck"))[taken]].tolist():
             slot, peak = int(slots[row]), float(alarms.peak[row])
             if alarms.cleared[row]:
-                events.append(self.log.end(slot, batch.moment(row, arrivals.number[row]), peak))
+                events.append(self.log.end(slot, batch.moment(row, numbers[row]), peak))
                 continue
             if opens := slot not in self.log.open:
-                start = batch.moment(row, arrivals.number[row])
+                start = batch.moment(row, numbers[row])
                 self.log.begin(slot, self.units.ids[slot], start, peak, evidence.kind[row])
             shares = zip(evidence.columns[row].tolist(), evidence.shares[row].tolist(), strict=True)
             self.log.blame(slot, {names[j]: share for j, share in shares if j >= 0}, evidence.kind[row])
             if opens:
                 events.append(self.log.open[slot])
-
-        cause = np.array([*names, None], object)[alarms.cause]
-        score = np.minimum(evidence.score, np.finfo(np.float32).max).astype(np.float32)
-        return Outcome(placed, values, placed_rows, alarms.is_on, score, cause, ~arrivals.is_new, events)
+        return events

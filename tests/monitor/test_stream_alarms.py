@@ -100,7 +100,7 @@ def test_a_bad_id_or_time_spoils_only_its_row(stream):
     reasons = {1: "no pump", 2: "no time", 3: "'soon'", 4: "not numbers", 6: "'P07' would be one unit more"}
     assert table.error.dropna().index.tolist() == list(reasons) and "Flagged 5 bad" in said
     assert all(reason in table.error[row] for row, reason in reasons.items())
-    assert table.score.notna().tolist() == table.error.isna().tolist()
+    assert table.score.notna().tolist() == table.alarm.notna().tolist() == table.error.isna().tolist()
     assert "nobody" in stream(rows, "--id nobody", status=1)[1]
 
 

@@ -133,7 +133,8 @@ def test_alarms_survive_a_restart(path):
     with Server(path, port=0, say=said.append, **KEYS) as server:
         assert call(server.url, "/events") == events
         answers = call(server.url, "/place", FAULTY.assign(b=NEW.b)[19:100])
-    assert "skipped" in answers[0]["error"] and answers[1]["alarm"] and not answers[-1]["alarm"]
+    assert "skipped" in answers[0]["error"] and answers[0]["alarm"] is None
+    assert answers[1]["alarm"] and not answers[-1]["alarm"]
     assert said[0].startswith("alarm 1 for 007 cleared")
 
 

@@ -74,7 +74,9 @@ class Answerer:
         placed = self.placer.results(outcome.placed, outcome.placed_values)
         columns = {name: spread(values, good[outcome.placed_rows], n) for name, values in placed.items()}
         columns["cause"][good[outcome.alarm]] = self.placer.column_names(outcome.cause[outcome.alarm])
-        columns["alarm"] = spread(outcome.alarm, good, n)
+        # A bad or skipped row says nothing of its unit, and must not read as an all-clear.
+        is_silent = ~spread(~outcome.skipped, good, n)
+        columns["alarm"] = np.ma.masked_array(spread(outcome.alarm, good, n), is_silent)
         columns["alarm_score"] = spread(outcome.alarm_score, good, n)
 
         self.n_rows, self.n_bad = self.n_rows + n, self.n_bad + len(rows.errors)
