@@ -288,7 +288,7 @@ def test_clusters_are_named_where_they_lie_and_mixed_classes_are_not():
 
 
 def test_new_groups_and_the_references_clusters_are_named():
-    points, label = blobs(["a", "b", None])
+    points, label = blobs(["a", "b", ""])
     reference = View(points[:40], label[:40])
     (ax,) = plot.scatter(points[30:], label[30:], group=[-1] * 10 + [0] * 20, reference=reference).axes
     assert {text.get_text() for text in ax.texts} == {"a", "b", "new group 0"}

@@ -11,7 +11,7 @@ from embedkit.data.labels import on_host
 from embedkit.data.time.timeline import Timeline, split_frames
 from embedkit.data.types import MatrixLike, VectorLike
 from embedkit.plot import colors
-from embedkit.plot.columns import as_series, name_of
+from embedkit.plot.columns import as_series, coded, name_of
 from embedkit.plot.scenes.times import Clock, timeline_of
 from embedkit.plot.view import View
 
@@ -207,5 +207,6 @@ def _color(scene: Scene) -> pd.Series | None:
     if color is None:
         return groups.fillna("no new group").rename("group")
     if len(color) == len(groups) and view.categorical is not False and colors.is_categorical(color):
-        return color.astype(object).fillna(groups).rename(color.name) if color.hasnans else color
+        is_unlabelled = (coded(color)[0] < 0) & (scene.group >= 0)
+        return color.astype(object).mask(is_unlabelled, groups) if is_unlabelled.any() else color
     return color

@@ -10,7 +10,7 @@ function element(tag, properties = {}, ...children) {
 // A number as it was typed if that is short, and otherwise to four digits or its whole part.
 function formatNumber(value) {
   if (Number.isNaN(value)) return "";
-  if (String(value).length <= 9 || Number.isSafeInteger(value)) return String(value);
+  if (String(value).length <= 8 || Number.isSafeInteger(value)) return String(value);
   const size = Math.abs(value);
   return size >= 1000 && size < 1e15 ? value.toFixed(0) : String(Number(value.toPrecision(4)));
 }
