@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from sklearn.base import clone
 from tqdm.auto import tqdm
 
@@ -17,7 +18,6 @@ from embedkit.data.labels import on_host
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, VectorLike
 from embedkit.metrics.recall import shares_kept
-from embedkit.metrics.rows import Space
 from embedkit.novelty.gaps import filled
 from embedkit.strategies.standard import TSNE
 
@@ -182,8 +182,8 @@ class Refits:
             "metric_params": model.metric_params,
             "sample": _SCORED_ROWS,
         }
-        with computing(model.n_jobs):
-            kept = shares_kept(nearest, Space(Y, model.device).own_neighbors(np.arange(len(Y)), self._k))
+        # A tree is exact and quick in a map's few dimensions. It finds the row itself too, hence k + 1.
+        kept = shares_kept(nearest, KDTree(Y).query(Y, self._k + 1)[1])
         scores = {
             "neighbours kept": float(kept.mean()),
             "trustworthiness": metrics.trustworthiness(X, Y, **sampled, **local),
