@@ -79,6 +79,7 @@ VECTORS = {
     "lines.txt": LISTS.to_json(orient="records", lines=True),
     "text.parquet": parquet(pa.array(map(str, X.tolist()))),
     "fixed.parquet": parquet(pa.FixedSizeListArray.from_arrays(X.ravel(), 4)),
+    "nested.parquet": parquet(pa.array(X[:, None].tolist())),
     "tensor.parquet": parquet(pa.FixedShapeTensorArray.from_numpy_ndarray(X.reshape(N, 2, 2))),
 }
 
@@ -96,6 +97,20 @@ def test_a_column_of_vectors_holds_the_features(read, monkeypatch, name):
 def test_vectors_of_any_type_of_number(read, kind):
     values = abs(10 * X).astype(kind)
     np.testing.assert_array_equal(read(parquet(pa.array(list(values))), "a.parquet").features, values)
+
+
+@pytest.mark.parametrize("width", [8, 768])
+def test_arrays_that_pandas_prints_over_many_lines(read, width):
+    values = np.random.default_rng(1).normal(size=(N, width))
+    np.testing.assert_allclose(read(csv(NOTES.assign(embedding=list(values)))).features, values, atol=1e-6)
+
+
+def test_vectors_of_spark(read):
+    dense = [{"type": 1, "size": None, "indices": None, "values": row} for row in np.tile(X, 2).tolist()]
+    np.testing.assert_array_equal(read(parquet(pa.array(dense)), "a.parquet").features, np.tile(X, 2))
+    rows = [{"type": 0, "size": 9, "indices": [1, 2, 5, 7], "values": row} for row in X.tolist()]
+    with pytest.raises(ValueError, match="sparse vectors"):
+        read(parquet(pa.array(rows)), "a.parquet")
 
 
 def test_vectors_need_no_other_column(read):
@@ -156,6 +171,11 @@ def test_word_vectors_have_no_quoting(read, shape, odd):
     table = read(shape + content.replace("\n", " \n" if shape else "\n"), "words.vec")
     np.testing.assert_array_equal(table.features, X)
     assert table.carried["column_1"].to_pylist() == names
+
+
+def test_words_that_are_numbers_are_carried(read):
+    _, content = words(dict(enumerate(map(str, NOTES.n_tokens * 1000 + np.arange(N)))))
+    np.testing.assert_array_equal(read("60 4\n" + content, "nodes.emb").features, X)
 
 
 @pytest.mark.parametrize("rows", [(10, 30), (10, 11), (59,)])
@@ -222,6 +242,9 @@ MEASUREMENTS = {
     "bytes": RNG.integers(10**9, 2 * 10**9, N),
     "wavelength": np.linspace(0.4, 0.7, N),
     "step": np.arange(N) // 30,
+    "grade": np.arange(N) // 7 + 1,
+    "dose": np.arange(N) % 6 * 10,
+    "NO": NOTES.n_tokens,
     "switch": np.arange(N) % 2,
     "anomaly": X[:, 0],
     "x": RNG.integers(0, 99, N),
@@ -243,6 +266,16 @@ def test_counters_times_and_labels_are_carried(read, name):
     assert read(write(COUNTERS), name, Choice(features=["a,wraps"])).feature_names == ["a", "wraps"]
 
 
+def test_units_are_known_by_the_counter_that_starts_again_with_each(read):
+    frame = FRAME.assign(u=np.arange(N) // 12 + 1, v=np.arange(N) % 12 + 1, grade=np.arange(N) // 7)
+    assert read(csv(frame)).feature_names == [*NAMES, "grade"]
+
+
+def test_a_meter_that_only_rises_is_a_feature(read):
+    meter = np.random.default_rng(1).integers(20, 60, 3000).cumsum()
+    assert read(csv(pd.DataFrame({"odometer": meter, "a": 1.5}))).feature_names == ["odometer", "a"]
+
+
 def test_the_summary_uses_names_that_options_take(read):
     table = read(FRAME.to_csv(header=False))
     assert "(column_2, column_3, column_4, column_5); carried (counters): column_1" in table.summary
@@ -261,6 +294,11 @@ def test_a_code_for_gaps_stops_the_run(read, code):
     filled = read(content, choice=Choice(na_values=[str(code)], missing="fill"))
     np.testing.assert_array_equal(np.isnan(filled.features[:, 3]), is_gap)
     assert read(content, choice=Choice(na_values=["none"])).features[0, 3] == code
+
+
+def test_a_lone_negative_code_among_large_readings_stops_the_run(read):
+    with pytest.raises(ValueError, match="--na-values -200 "):
+        read(csv(FRAME.assign(d=np.where(np.arange(N) % 5, 30 * NOTES.n_tokens, -200))))
 
 
 def test_ordinary_extremes_are_no_codes(read):
@@ -308,13 +346,14 @@ def test_rows_of_units_are_skipped(read):
         read(f"Survey,by,Ann,Lee\n{header}\n{rows}")
 
 
+@pytest.mark.parametrize("unit", ["mV", ""])
 @pytest.mark.parametrize("width", [1, 3, 6, 9])
-def test_a_data_loggers_export(read, width):
+def test_a_data_loggers_export(read, width, unit):
     values, names = np.tile(X, 3)[:, :width], [f"v{j}" for j in range(width)]
     head = [
         ["TOA5", "site", "LG1", "77", "LG1.os", "CPU:demo", "123", "Ten"],
         ["TIMESTAMP", "RECORD", *names],
-        ["TS", "RN", *["mV"] * width],
+        ["TS", "RN", *[unit] * width],
         ["", "", *["Avg", "Max", "Smp"] * 3][: width + 2],
     ]
     lines = ['"' + '","'.join(row) + '"' for row in head]
@@ -341,6 +380,8 @@ def test_arff(read):
         [0, 2.5, 0, 0],
         [1, 0, 0, 0],
     ]
+    loose = head.replace("a numeric", "a integer").replace("b numeric", "b real [0, 9]")
+    np.testing.assert_array_equal(read(loose + "\n".join(rows), "loose.arff").features, X)
     with pytest.raises(ValueError, match=r"data row 1, column 'b'.*--missing"):
         read(head + "1,?,3,4,0,x,2021-01-01\n" + rows[0], "gap.arff")
 
@@ -490,18 +531,33 @@ def test_parquet_folders(read):
     assert table.carried["year"].to_pylist() == ["2023"] * 30 + ["2024"] * 30
 
 
+def test_categories_and_partitions_of_parquet_are_carried(read):
+    def write(path):  # polars keeps a partition's column in its files too
+        (path / "site=3").mkdir(parents=True)
+        FRAME.assign(site=3, ward=pd.Categorical(NOTES.n_tokens)).to_parquet(path / "site=3" / "0.parquet")
+
+    assert read(write, "parts").carried.column_names == ["site", "ward"]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_a_frame_as_one_json_object_is_refused(read, orient):
+    with pytest.raises(ValueError, match="orient='records'"):
+        read(FRAME.to_json(orient=orient), "frame.json")
+
+
 def test_nested_json(read):
     metrics = [
         {
             "fields": dict(zip(NAMES, row, strict=True)),
-            "tags": {"host": "h"},
+            "tags": {"host": "7"},
             "timestamp": 1,
             "at": {"site": "s"},
         }
         for row in X
     ]
-    for content in ("\n".join(map(json.dumps, metrics)), json.dumps({"metrics": metrics})):
-        table = read(content, "telegraf.out")
+    batches = [{"metrics": metrics[:9]}, {"metrics": metrics[9:]}]
+    for lines in (metrics, [{"metrics": metrics}], batches):
+        table = read("\n".join(map(json.dumps, lines)), "telegraf.out")
         np.testing.assert_array_equal(table.features, X)
         assert table.carried.column_names == ["host", "timestamp", "at.site"]
 
@@ -517,6 +573,8 @@ def other_hdf5(path):
         ("a.pkl", lambda path: path.write_bytes(pickle.dumps(FRAME))),
         ("a.feather", FRAME.to_feather),
         ("a.dta", FRAME.to_stata),
+        ("a.bin", lambda path: path.write_bytes(b"60 4\nthe " + (X / 7).astype("float32").tobytes())),
+        ("a.out", lambda path: path.write_text("cpu,host=h idle=1.5,user=2 1700000000000000000\n")),
         ("a.h5", other_hdf5),
         ("a.xml", lambda path: path.write_text('<?xml version="1.0"?>\n<rows>\n<r>1 2</r>\n</rows>')),
         ("a.rds", lambda path: path.write_bytes(gzip.compress(b"X\n\0\0\0\3\0\4\3\1" + X.tobytes()))),

@@ -161,6 +161,15 @@ def test_nested_json_as_telegraf_writes_it(prefix):
     assert batch.column("host").to_pylist() == ["h1", "h1", "h2"] and list(batch.errors) == [1]
 
 
+def test_each_row_of_telegrafs_batches_gets_a_line():
+    batch = json.dumps({"metrics": TELEGRAF}) + "\n"
+    records = run(batch + batch[:40] + "\n" + batch)
+    assert sums(records) == [123, None, 456, None, 123, None, 456]
+    assert [record["error"][:6] for record in records if record["error"]] == ["line 1", "line 2", "line 3"]
+    with pytest.raises(ValueError, match="at most 5 rows"):
+        read_body(2 * batch.encode(), ReadOptions(), NAMED, max_rows=5)
+
+
 @pytest.mark.parametrize(
     "data",
     [

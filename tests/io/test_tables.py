@@ -170,6 +170,7 @@ def test_arrays(read):
         lambda p: pd.DataFrame(VALUES).to_csv(p, index=False, header=False, sep=";", decimal=","),
         lambda p: FRAME.to_csv(p, index=False, header=False),
         lambda p: FRAME.to_csv(p, sep=" ", index_label=False, quoting=2),  # as R's write.table
+        lambda p: FRAME.set_axis([9, 3, 5, 1]).to_csv(p, sep="\t", index_label=False),  # R, after sorting
         lambda p: FRAME.set_index([[0, 0, 1, 1], [0, 1, 0, 1]]).to_csv(p),
         lambda p: FRAME.rename_axis("Unnamed: 0").reset_index().to_csv(p),
     ],
@@ -218,6 +219,9 @@ def test_a_model_gets_its_columns_by_name(read):
         ('a,b\n"1,234",5\n"2,345",1\n', "line 2, column 'a'.*--decimal"),
         ("400,410,420\n0.5,0.2,0.3\n0.1,0.4,0.2\n", "--header or --no-header"),
         ("town,2019,2020\nA,15,12\nB,31,40\n", "--header or --no-header"),
+        ("0,1\n15,12\n31,40\n", "--header or --no-header"),
+        ("k,a,b\ns1,ND,ND\ns2,1.5,2\ns3,2.5,ND\ns4,1,2\ns5,2,3\n", "line 2, column 'a'"),
+        ("t,a,b\n10:00,Bad,Bad\n10:01,1.5,2\n10:02,2.5,1\n", "line 2, column 'a'"),
         ("gene,0,6,12\nA,15,12,9\nB,31,40,2\n", "--header or --no-header"),
         ("0.5  1.25\t3.5\n1.5  0.25\t2.5\n", "several numbers"),
         ("x\n1,5\n2,25\n3,5\n", "--delimiter"),
@@ -282,7 +286,7 @@ def test_faults_deep_in_a_file_keep_their_line(read, monkeypatch):
     assert len(read(start)) == 1000
     with pytest.raises(ValueError, match="line 2002, column 'a'"):
         read(start + "x,oops\n")
-    with pytest.raises(ValueError, match=r"\\xe9,1.* is not utf_8 text: pass --encoding"):
+    with pytest.raises(ValueError, match="line 2002 is not utf_8 text: pass --encoding"):
         read((start + "é,1\n").encode("cp1252"))
 
 
@@ -290,6 +294,19 @@ def test_an_accent_after_the_sample_is_utf8(read, monkeypatch):
     monkeypatch.setattr(text, "_PIECE_BYTES", 1000)
     content = "k,a\n" + "some words here,1.5\n" * 100 + "é,2\n"
     assert read(content).carried["k"][-1].as_py() == "é"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("other", ["x", "text/html; charset=windows-1252", "charset=utf-8"])
+@pytest.mark.parametrize("n_rows", [1, 900])
+def test_one_accent_at_the_very_end(read, encoding, other, n_rows):
+    content = "a,k\n" + f"1.5,{other}\n" * n_rows + "2.5,café"
+    assert read(content.encode(encoding)).carried["k"][-1].as_py() == "café"
+
+
+def test_quotes_as_spark_escapes_them(read):
+    table = read('a,k\n1.5,"say \\"hi\\", Al"\n2.5,"5\\" disk"\n3.5,"C:\\"\n')
+    assert table.carried["k"].to_pylist() == ['say "hi", Al', '5" disk', "C:\\"]
 
 
 def test_long_cells_do_not_stall_the_reader(read):

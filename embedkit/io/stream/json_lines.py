@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from embedkit.io.stream.rows import Codec, Rows, unreadable
 from embedkit.io.tables.columns import choose_features, match_names
-from embedkit.io.tables.formats.json_lines import Record, cell_text, decode_json, flattened
+from embedkit.io.tables.formats.json_lines import Record, cell_text, decode_json, flattened, split_rows
 from embedkit.io.tables.numbers import NumberReader, read_cell
 from embedkit.io.tables.table import Block
 from embedkit.io.tables.text import Line
+
+BATCH = '{"metrics":'  # how a line with several of Telegraf's rows begins
 
 
 class JsonCodec(Codec):
@@ -24,6 +26,7 @@ class JsonCodec(Codec):
     usual: msgspec.json.Decoder[Any] | None = None  # for objects with just the keys of the first
 
     def parse(self, lines: list[Line]) -> Iterator[Rows]:
+        lines = [(number, row) for number, text in lines for row in _rows_in(text)]
         self.width = width = self.choice.model_width or 0
         values, carried, errors = bytearray(), list[Record]({} for _ in lines), {}
         pack = struct.Struct(f"{width}d").pack  # quicker than NumPy on short lists
@@ -79,3 +82,10 @@ class JsonCodec(Codec):
             usual = msgspec.defstruct("Usual", fields, rename=keys, forbid_unknown_fields=True)
             self.usual = None if self.is_vector or self.is_nested else msgspec.json.Decoder(usual)
         return features
+
+
+def _rows_in(text: str) -> list[str]:
+    try:
+        return split_rows(text) if text.startswith(BATCH) else [text]
+    except (ValueError, RecursionError):  # to be flagged as one bad line
+        return [text]

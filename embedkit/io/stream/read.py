@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from embedkit.io.stream.csv_lines import CsvCodec
-from embedkit.io.stream.json_lines import JsonCodec
+from embedkit.io.stream.json_lines import BATCH, JsonCodec
 from embedkit.io.stream.rows import Rows, unreadable
 from embedkit.io.tables.formats.json_lines import decode_json, split_rows
 from embedkit.io.tables.table import Choice, ReadOptions, abridged
@@ -40,7 +40,7 @@ def read_stream(batches: Iterable[list[str]], options: ReadOptions, choice: Choi
 def read_body(body: bytes, options: ReadOptions, choice: Choice, max_rows: int | None = None) -> list[Rows]:
     """The rows of a whole request: CSV, JSON Lines, one JSON object, or a JSON list of lists or objects."""
     lines = [line for batch in line_batches([body], options.encoding) for line in batch]
-    rows = split_rows(text) if _is_json(text := " ".join(lines)) else None
+    rows = split_rows(text) if _is_json(text := " ".join(lines)) or text.startswith(BATCH) else None
     if max_rows and (sum(map(bool, lines)) - 1 if rows is None else len(rows)) > max_rows:
         raise ValueError(f"a request holds at most {max_rows:,} rows: send them in parts")
     if rows is not None:
@@ -50,5 +50,5 @@ def read_body(body: bytes, options: ReadOptions, choice: Choice, max_rows: int |
 
 def _is_json(text: str) -> bool:
     with suppress(ValueError, RecursionError):
-        return bytes(decode_json(text, msgspec.Raw)).lstrip()[:1] in b"[{"
+        return bytes(decode_json(text, msgspec.json.Decoder(msgspec.Raw).decode)).lstrip()[:1] in b"[{"
     return False

@@ -70,7 +70,8 @@ def refuse_gap_codes(values: np.ndarray, places: list[str]) -> None:
     for ends in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
         codes = {j: str(ends[j]).removesuffix(".0") for j in np.flatnonzero((sample == ends).sum(0) >= 3)}
         for j, code in (item for item in codes.items() if _GAP_CODE.fullmatch(item[1])):
-            distances = abs(sample[:, j] - float(ends[j]))
-            if len(rest := np.unique(distances[distances > 0])) >= 5 and rest[0] > rest[-1] - rest[0]:
+            rest = np.unique(sample[np.isfinite(sample[:, j]) & (sample[:, j] != ends[j]), j]).astype(float)
+            is_far = len(rest) >= 5 and abs(rest - ends[j]).min() > np.ptp(rest)
+            if is_far or (ends[j] <= -99 and len(rest) > 1 and rest[0] >= 0):  # or the only negative value
                 advice = f"pass --na-values {code} if that stands for a gap, or else --na-values none"
                 raise ValueError(f"{places[j]} often holds {code}, far from all else in it: {advice}")

@@ -17,10 +17,11 @@ from embedkit.io.tables.table import UNNAMED, Block, Choice, ReadOptions, abridg
 
 COORDINATE = re.compile(r"(?i)tsne_\d+")
 _NEVER_MEASURED = re.compile(r"(?i)|unnamed: \d+(\.\d+)?|\.\.\.1|(input_)*tsne_\d+|labels?|target|timestamp")
-_ROW_NAMES = r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|index|idx|date|#|no\.?|record|serial.?(no|number)?"
+_ROW_NAMES = r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|index|idx|date|#|no\.|record|serial.?(no|number)?"
 _CLASS_NAMES = r"(.*[ _.-])?(label|class|cluster)|category|y|(leiden|louvain).*|seurat_clusters|cell_?type"
 _CODE_IF_WHOLE = re.compile(rf"(?i){_ROW_NAMES}|{_CLASS_NAMES}|(is_?)?(anomaly|outlier)|changepoint")
-_TIME_NAME = re.compile(r"(?i)time|date|epoch|created|updated|_at$|^ts?$|^sec(onds)?$")
+_UNIT_NAME = re.compile(r"(?i)unit|engine|machine|device|subject|patient|individual|frame|run|batch|trial")
+_TIME_NAME = re.compile(r"(?i)time|date|year|epoch|created|updated|_at$|^ts?$|^sec(onds)?$")
 _PLAIN_NUMBER = r"^ *-?(?:0|[1-9]\d*)(?:[.,]\d+)?(?:[eE][-+]?\d+)?$"
 _EPOCH_SECONDS = (6e8, 2.6e9)  # the years 1989 to 2052
 _FEWEST_ROWS = 10  # fewer can count up by chance
@@ -116,6 +117,8 @@ def choose_features(block: Block, options: ReadOptions, choice: Choice) -> Roles
 def _features(cells: pa.Table, left_out: dict[str, str], key: str | None, width: int | None) -> list[str]:
     """A column of vectors displaces a few columns of numbers, such as counts of tokens, but not many."""
     names = [name for name in cells.column_names if name not in left_out]
+    for name in (name for name in left_out if name.endswith(".indices") and any(cells[name].to_pylist())):
+        raise ValueError(f"{name!r} belongs to sparse vectors: save them dense, or choose other --features")
     widths = {name: vector_width(cells[name]) for name, why in left_out.items() if why == "vectors"}
     if not (usable := [name for name in widths if width in (None, widths[name])]):
         return names
@@ -170,16 +173,19 @@ def _counters(values: np.ndarray, names: list[str]) -> dict[str, str]:
     is_whole, steps = ~(values > np.floor(values)).any(axis=0), np.diff(values, axis=0)
     is_timed = np.array([bool(_TIME_NAME.search(name)) for name in names])
     usual = np.median(np.nan_to_num(steps[:100]), axis=0)
-    # Counters skip rows, wrap around and start again for each unit.
-    is_even = (usual != 0) & ((abs(steps - usual) <= 1e-3 * abs(usual)).mean(axis=0) >= 0.75)
-    # The numbers of units or frames start at 0 or 1, and go up by one after each run of rows.
-    is_even |= np.isin(values[0], (0, 1)) & np.isin(steps, (0, 1)).all(axis=0) & (values[-1] >= 5)
-    # Serial numbers come in any order, and never repeat where chance would make a dozen pairs alike.
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-    is_serial = is_whole & (len(values) ** 2 > 24 * (ends[1] - ends[0]))
-    is_serial &= np.diff(np.sort(values, axis=0), axis=0).all(axis=0) & ~np.isnan(values).any(axis=0)
+    is_even = (usual != 0) & ((abs(steps - usual) <= 1e-3 * abs(usual)).mean(axis=0) >= 0.75)
+    # Counters skip rows, and start again from 0 or 1. Doses or speeds that are swept over and over do not.
+    from_one, turns = np.isin(ends[0], (0, 1)), steps * usual < 0
+    is_counter = is_even & (is_timed | (is_whole & ((from_one & (usual == 1)) | (turns.mean(axis=0) < 0.01))))
+    # Units are numbered 1, 1, 2, 2, 3. So are sorted grades, but no counter starts again with each of those.
+    for j in np.flatnonzero(from_one & np.isin(steps, (0, 1)).all(axis=0) & steps.any(axis=0)):
+        is_counter[j] |= bool(_UNIT_NAME.match(names[j])) or (turns.T[is_even] == steps[:, j]).all(1).any()
+    # Serial numbers come in any order. Chance would repeat one number for every two that are neighbours.
+    spacing = np.diff(np.sort(values, axis=0), axis=0)
+    is_counter |= is_whole & (spacing > 0).all(axis=0) & ((spacing == 1).sum(axis=0) >= 24)
     seconds = ends / 1000 ** np.round(np.log10(ends[0] / 1e9) / 3).clip(0, 3)  # from ms, µs or ns
     is_ordered = abs(np.sign(np.nan_to_num(steps)).sum(axis=0)) > 0.8 * (abs(steps) > 0).sum(axis=0)
     is_epoch = (seconds[0] > _EPOCH_SECONDS[0]) & (seconds[1] < _EPOCH_SECONDS[1]) & (is_timed | is_ordered)
-    counters = dict.fromkeys(compress(names, (is_even & (is_whole | is_timed)) | is_serial), "counters")
+    counters = dict.fromkeys(compress(names, is_counter), "counters")
     return counters | dict.fromkeys(compress(names, is_epoch), "epoch times")

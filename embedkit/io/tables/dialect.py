@@ -11,7 +11,7 @@ import pyarrow.csv
 from embedkit.io.tables.numbers import matches
 
 BLANK = ' \t"\x1a'  # a line of these and delimiters is no row
-_ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*\]')  # in quotes, or a vector
+_ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*(\]|$)')  # in quotes, or a vector
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?\s*")
 _WORD_VECTOR = re.compile(r'\d+ \d+ *|(?!".*")(?=.*\.\d)\S+( [-+.\deE]+)++ *')  # or the shape above them
 
@@ -37,8 +37,9 @@ class Dialect(NamedTuple):
         """A line's cells. Between tabs, where quoting is rare, a quote without a pair is text."""
         line = line.replace("\t", " ").strip(" ") if self.delimiter == " " else re.sub('" +$', '"', line)
         style: Any = {"skipinitialspace": self.padded, "quotechar": '"' if self.quoted else None}
-        with suppress(csv.Error):
-            return next(csv.reader([line], delimiter=self.delimiter, strict=True, **style))
+        for spelling in (line, line.replace('\\"', '""')):  # Spark writes a quote as \"
+            with suppress(csv.Error):
+                return next(csv.reader([spelling], delimiter=self.delimiter, strict=True, **style))
         if self.delimiter == "\t":
             return line.split("\t")
         raise ValueError(f"has an unpaired quote, or a cell of over {csv.field_size_limit():,} characters")

@@ -11,9 +11,9 @@ from embedkit.io.tables.numbers import is_missing, is_quantity, read_cell
 from embedkit.io.tables.table import abridged
 from embedkit.io.tables.text import Source
 
-# The names; whether they are the file's own; the position of the first row that may hold data; and how many
-# cells a row must have, since it may omit trailing text but none up to its last number.
-Layout = tuple[list[str], bool, int, int]
+# The names; whether they are the file's own; the position of the first row that may hold data; how many
+# cells a row must have, since it may omit trailing text but none up to its last number; columns of labels.
+Layout = tuple[list[str], bool, int, int, list[str]]
 HEAD_ROWS = 200
 MAX_COLUMNS = 200_000
 _SAMPLE_ROWS = 25
@@ -38,18 +38,17 @@ def column_names(header: list[str], width: int = 0) -> list[str]:
     return names
 
 
-def find_layout(rows: list[list[str]], positions: list[int], source: Source, unit: str) -> Layout:
-    """Reads the layout off the first rows, which are not blank and have no empty cells at their ends."""
+def find_layout(head: dict[int, list[str]], delimiter: str, source: Source, unit: str) -> Layout:
+    """Reads the layout off the first rows, by position. None is blank or has empty cells at its end."""
+    positions, rows = list(head), list(head.values())
     body = rows[len(rows) // 2 :][:_SAMPLE_ROWS]  # below any title
     width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
     numeric = [j for j in range(width) if _holds_numbers([cells[j] for cells in body if j < len(cells)])]
     # Each row's cells in the columns of numbers.
     inner = [[cells[j].strip() for j in numeric if j < len(cells)] for cells in rows]
     # Campbell's loggers describe themselves in the first row, and word2vec gives the shape there.
-    is_preamble = rows[0][0] == "TOA5" or (
-        rows[0][1:] == [str(width - 1)] and is_quantity(rows[0][0]) and width > 2
-    )
-    top = int(is_preamble and len(rows) > 1)
+    has_shape = rows[0][1:] == [str(width - 1)] and is_quantity(rows[0][0]) and width > 2
+    top = int((has_shape or rows[0][0] == "TOA5") and len(rows) > 1)
     is_data = (i for i in range(top, len(rows)) if 2 * sum(map(is_quantity, inner[i])) > len(numeric))
     first_data = next(is_data, len(rows)) if numeric else top + 1
     index = min(top + _title_length(rows[top:first_data], width), len(rows) - 1)
@@ -60,7 +59,7 @@ def find_layout(rows: list[list[str]], positions: list[int], source: Source, uni
     if header is None and (header := _is_header(first, inner[index:][: _SAMPLE_ROWS + 1], width)) is None:
         raise ValueError(f"{place} ({abridged(first, 5)}) may be names or data: pass --header or --no-header")
     names = uncommented(first) if header else []
-    if header and len(names) == width - 1 and _are_row_names([cells[0].strip() for cells in body], width):
+    if header and len(names) == width - 1 and _has_row_names(body, delimiter):
         names = ["", *names]  # R leaves the index column out of the header
     elif header and len(names) <= max(numeric, default=-1):
         advice = "name every column or, if it is a title, pass --skip; for decimal commas pass --delimiter"
@@ -69,10 +68,13 @@ def find_layout(rows: list[list[str]], positions: list[int], source: Source, uni
         # A spreadsheet that did not split a CSV file on opening it saves each line as one quoted cell.
         advice = "remove any quotes around whole lines or, if it is one column, pass --decimal"
         raise ValueError(f"the only column is {names[0][:40]!r}: {advice}")
-    units = list(takewhile(lambda i: header and _are_units(inner[i]), range(index + 1, first_data)))
+    # A row of words for gaps, such as "n.d.", is data: they recur further down, or it has a date or number.
+    gaps = set(source.choice.na_values).union(*inner[first_data:])
+    below = takewhile(lambda i: header and not re.match(r"\d\d", rows[i][0]), range(index + 1, first_data))
+    units = list(takewhile(lambda i: _are_units(inner[i], len(numeric), gaps), below))
     source.notes += [f"skipped units in {unit} {positions[i]} ({' '.join(inner[i])[:30]})" for i in units]
     start = positions[index + len(units)] + header
-    return column_names(names, width), header, start, max(numeric, default=0) + 1
+    return column_names(names, width), header, start, max(numeric, default=0) + 1, ["column_1"] * has_shape
 
 
 def uncommented(cells: list[str]) -> list[str]:
@@ -94,18 +96,19 @@ def _title_length(above: list[list[str]], width: int) -> int:
     return full[0] if full else len(above) - is_short_header
 
 
-def _are_units(cells: list[str]) -> bool:
+def _are_units(cells: list[str], width: int, gaps: set[str]) -> bool:
     """Whether the cells above columns of numbers are units, not further names or a row with gaps."""
-    words = [cell for cell in cells if cell != "1" and not is_missing(cell)]
-    looks_so = "" in cells or len(set(cells)) < len(cells) or any(map(_UNIT.fullmatch, words))
+    words = [cell for cell in cells if cell != "1" and cell not in gaps and not is_missing(cell)]
+    looks_so = len(set(cells) - {""}) < width or any(map(_UNIT.fullmatch, words))
     return bool(words) and looks_so and not any(map(is_quantity, words))
 
 
-def _are_row_names(cells: list[str], width: int) -> bool:
-    """Row names are distinct text or a rising count; a column of "1,5" cut at its commas is neither."""
-    if all(name.isdecimal() for name in cells):
-        return width > 2 and all(int(a) < int(b) for a, b in pairwise(cells))
-    return len(set(cells)) == len(cells) and not any(map(is_quantity, cells))
+def _has_row_names(rows: list[list[str]], delimiter: str) -> bool:
+    """Row names are distinct text or whole numbers. Before a comma these must rise, or it may be decimal."""
+    names = [cells[0].strip() for cells in rows]
+    if delimiter == "," and all(map(str.isdecimal, names)):
+        return len(rows[0]) > 2 and all(int(a) < int(b) for a, b in pairwise(names))
+    return len(set(names)) == len(names) and all(name.isdecimal() or not is_quantity(name) for name in names)
 
 
 @np.errstate(invalid="ignore")
@@ -122,9 +125,9 @@ def _is_header(first: list[str], inner: list[list[str]], width: int) -> bool | N
     rises = np.asarray((steps > 0).all(axis=1) | ((steps < 0).all(axis=1) & (count > 4)))
     years = whole & ((values >= 1900) & (values < 2100)).all(axis=1)
     only_whole, only_years = whole[0] and whole.sum() == 1 < len(cells), years[0] and years.sum() == 1
-    counts_up = count > 1 and cells[0] == list(map(str, range(count)))  # as pandas' default names do
-    if counts_up and (only_whole or count > 4 or not first[0].strip()):
-        return True if only_whole or not rises[1:].any() else None
+    if count > 1 and cells[0] == list(map(str, range(count))):  # pandas' default names
+        is_clear = (count > 4 or not first[0].strip()) and not rises[1:].any()
+        return True if only_whole or is_clear else None
     if n_words or not first[0].strip():
         return None
     # Years, wavelengths and hours are names too. They rise along the row, as the rows below mostly do not.

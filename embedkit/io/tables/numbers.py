@@ -155,34 +155,39 @@ def vector_width(column: pa.ChunkedArray) -> int:
     sample, kind = column.slice(0, _SAMPLE_ROWS), getattr(column.type, "storage_type", column.type)
     if is_text(column) and matches(sample, _VECTOR).any():
         sample = sample.filter(matches(sample, r"\d"))
-    elif not hasattr(kind, "value_field") or not _is_number(kind.value_type):
+    elif not _is_list(kind):
         return 0
-    lists, lengths = _as_lists(sample)
+    flat, lengths = _entries(sample.combine_chunks())
     counts = np.bincount(lengths[lengths > 0], minlength=1)
     # Lists of any length, such as tokens, are no vectors. Nor are a few pairs of brackets in running text.
-    is_numeric = NumberReader().is_numeric(lists.flatten())
-    return int(counts.argmax()) if is_numeric and 2 * counts.max() > counts.sum() else 0
+    return int(counts.argmax()) if NumberReader().is_numeric(flat) and 2 * counts.max() > counts.sum() else 0
 
 
 def read_vectors(column: pa.ChunkedArray, width: int) -> np.ndarray:
     """(n, width) values. A row without a vector is NaN; one with a vector of another length is infinite."""
-    lists, lengths = _as_lists(column)
-    fits = lengths == width
-    flat = (lists if fits.all() else lists.filter(fits)).flatten()
-    is_ready = pa.types.is_primitive(flat.type)
+    flat, lengths = _entries(column.combine_chunks())
+    is_ready, fits = pa.types.is_primitive(flat.type), lengths == width
     numbers = np.asarray(flat) if is_ready else NumberReader(".").read([pa.chunked_array([flat])])
     if fits.all():
         return numbers.reshape(-1, width)
     values = np.where(lengths > 1, np.inf, np.nan).repeat(width).reshape(-1, width)
-    values[fits] = numbers.reshape(-1, width)
+    values[fits] = numbers[fits.repeat(lengths)].reshape(-1, width)
     return values
 
 
-def _as_lists(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    lists = column.combine_chunks()
+def _is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field") and (_is_number(kind.value_type) or _is_list(kind.value_type))
+
+
+def _entries(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The entries of all vectors end to end, and how many each has. A vector may be nested, as [[1, 2]]."""
     if is_text(lists):
         if matches(lists, r"\w\(|['\"]").any():
             lists = pc.replace_substring_regex(lists, _WRAPPERS, " ")
         lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(lists, ",", " "), "[](){} \n"))
     lists = getattr(lists, "storage", lists)
-    return lists, np.asarray(pc.list_value_length(lists).fill_null(0))
+    flat, lengths = lists.flatten(), np.asarray(pc.list_value_length(lists).fill_null(0))
+    if _is_list(flat.type):
+        flat, inner = _entries(flat)
+        lengths = np.diff(np.r_[0, inner.cumsum()][lengths.cumsum()], prepend=0)
+    return flat, lengths

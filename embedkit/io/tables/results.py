@@ -47,14 +47,9 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     if kind == pa.float32():
         column = column.cast(pa.string()).cast(pa.float64())
     elif getattr(kind, "unit", None) == "ns":  # Python's own times stop at microseconds
+        coarser = pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
         try:
-            column = column.cast(
-                pa.timestamp("us", kind.tz)
-                if pa.types.is_timestamp(kind)
-                else pa.time64("us")
-                if pa.types.is_time(kind)
-                else pa.duration("us")
-            )
+            column = column.cast(pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else coarser)
         except pa.ArrowInvalid:
             column = column.cast(pa.string())
     return list(column.to_pylist())

@@ -1,13 +1,14 @@
 """Bytes as lines of text, for files and streams alike."""
 
 import codecs
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from charset_normalizer import from_bytes
 from xopen import xopen
@@ -17,8 +18,10 @@ from embedkit.io.tables.table import BLOCK_BYTES, Choice, ReadOptions
 Line = tuple[int, str]  # its number, counted from 1, and its text without the line end
 MAX_LINE = 16 << 20
 UNREAD = "this format is not read: save the table as CSV, Parquet or another that --help lists"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Tables are no prose, and a "charset=" in a cell says nothing about the file.
+_BY_BYTES_ALONE: Any = {"steps": 1, "chunk_size": 1, "threshold": 10, "preemptive_behaviour": False}
 _PIECE_BYTES = 4 << 20
+_CONTROL = re.compile(rb"[\x04-\x08\x0e-\x19]")  # characters that no table has between its cells
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -32,11 +35,10 @@ def open_bytes(path: Path) -> IO[bytes]:
         return archive.open(members[0])
 
 
-def detect_encoding(start: bytes) -> str:
+def detect_encoding(sample: bytes, is_cut: bool) -> str:
     # Whole lines, in whole pairs of bytes for UTF-16: half a character would rule out the right encoding.
-    sample = start[: (start.rfind(b"\n") + 1) & ~1 or None] if len(start) >= 4096 else start
-    # Numbers and units are no prose, so the library's judgement of language is turned off.
-    found = from_bytes(sample, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
+    sample = sample[: (sample.rfind(b"\n") + 1) & ~1 or None] if is_cut else sample
+    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], **_BY_BYTES_ALONE).best()
     return found.encoding if found else "utf_8"
 
 
@@ -47,8 +49,8 @@ def line_batches(pieces: Iterable[bytes], encoding: str | None, strict: bool = F
     """
     pieces = iter(pieces)
     start, errors = next(pieces, b""), "strict" if strict else "replace"
-    unfinished, after_return = "", False
-    for text in codecs.iterdecode(chain([start], pieces), encoding or detect_encoding(start), errors):
+    encoding, unfinished, after_return = encoding or detect_encoding(start, len(start) >= 4096), "", False
+    for text in codecs.iterdecode(chain([start], pieces), encoding, errors):
         # A carriage return ends its line at once: the line feed that may follow must not be waited for.
         text, after_return = text.removeprefix("\n" if after_return else ""), text.endswith("\r")
         text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
@@ -79,23 +81,24 @@ class Source:
     def _unread(self) -> Iterator[Line]:
         with open_bytes(self.path) as file:
             start = file.read(_PIECE_BYTES)
-            encoding = self.options.encoding or detect_encoding(start)
-            if start[:1024].count(0) > 3 and not self.options.encoding and encoding != "utf_16":
+            encoding = self.options.encoding or detect_encoding(start, len(start) == _PIECE_BYTES)
+            is_binary = start[:1024].count(0) > 3 or len(_CONTROL.findall(start[:1024])) > 24
+            if is_binary and not self.options.encoding and encoding != "utf_16":
                 is_utf_16 = self.path.suffix.lower() in (".csv", ".tsv", ".txt") and start[1] == 0
                 raise ValueError("if this is UTF-16, pass --encoding utf-16-le" if is_utf_16 else UNREAD)
             self.notes += ["Windows-1252 text"] if encoding == "cp1252" else []
             pieces = chain([start], iter(partial(file.read, _PIECE_BYTES), b""))
-            lines = chain.from_iterable(line_batches(pieces, encoding, strict=True))
+            numbers, lines = count(1), chain.from_iterable(line_batches(pieces, encoding, strict=True))
             try:
-                yield from islice(enumerate(lines, 1), self.options.skip, None)
+                yield from islice(zip(numbers, lines, strict=False), self.options.skip, None)
             except UnicodeDecodeError as error:
-                place = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
-                raise ValueError(f"{place!r} is not {encoding} text: pass --encoding") from None
+                line = next(numbers) - 1 + bytes(error.object).count(b"\n", 0, error.start)
+                raise ValueError(f"line {line} is not {encoding} text: pass --encoding") from None
 
 
-def first_lines(lines: Iterator[Line], count: int = 1000) -> list[Line]:
-    """The next `count` lines, or fewer if they are very long."""
-    return [*islice(lines, 8), *take_lines(islice(lines, count), 1 << 18)]
+def first_lines(lines: Iterator[Line], most: int = 1000) -> list[Line]:
+    """The next lines: fewer than `most` if they are very long."""
+    return [*islice(lines, 8), *take_lines(islice(lines, most), 1 << 18)]
 
 
 def take_lines(lines: Iterator[Line], size: int | None = None) -> list[Line]:

@@ -11,13 +11,17 @@ from embedkit.io.tables.table import Block
 from embedkit.io.tables.text import UNREAD, Line, Source, first_lines, take_lines
 
 _MAX_CELL_LINES = 10_000
+# A record whatever the delimiter. Quoted cells may span lines, and the last vector may be unfinished.
+_RECORD = re.compile(r'(?:[^\n"]++|(?<![^\n,;\t|])"(?:(?:[^"]|"")*+"(?![^\n,;\t|])|\[[^"]*\Z)|")++')
+_OTHER_FORMAT = re.compile(r"(?i)\s*(<[?!]|<html|%PDF)|\S+ \w+=\S+ \d{10,}$")  # the last is InfluxDB's
 
 
 def read_delimited(source: Source) -> Iterator[Block]:
-    sample = [text for _, text in source.head if text.strip()][:HEAD_ROWS]
-    if re.match(r"(?i)\s*(<[?!]|<html|%PDF)", "".join(sample[:1])):
+    head = "\n".join(text for _, text in source.head if text.strip())
+    sample = _RECORD.findall(head)[:HEAD_ROWS] or [""]
+    if _OTHER_FORMAT.match(sample[0]):
         raise ValueError(UNREAD)
-    dialect = Dialect.of(sample or [""], source.options.delimiter)
+    dialect = Dialect.of(sample, source.options.delimiter)
     return table_blocks(_records(source.lines(), dialect), dialect, source, "line")
 
 
@@ -29,9 +33,9 @@ def table_blocks(records: Iterator[Line], dialect: Dialect, source: Source, unit
             rows[number] = trimmed(dialect.split(text))
         except ValueError as error:
             raise ValueError(f"{unit} {number} {error}") from None
-    if not (positions := [number for number, cells in rows.items() if cells]):
+    if not (rows := {number: cells for number, cells in rows.items() if cells}):
         return
-    names, named, start, fewest = find_layout([rows[number] for number in positions], positions, source, unit)
+    names, named, start, fewest, labels = find_layout(rows, dialect.delimiter, source, unit)
     records = chain([record for record in head if record[0] >= start], records)
     for block in chain([take_lines(records)], iter(lambda: take_lines(records), [])):
         cells, errors = dialect.split_all([text for _, text in block], names, fewest)
@@ -40,7 +44,7 @@ def table_blocks(records: Iterator[Line], dialect: Dialect, source: Source, unit
                 raise ValueError(f"{unit} {block[row][0]} {problem}")
         cells = cells.filter([row not in errors for row in range(len(block))]) if errors else cells
         positions = [line[0] for row, line in enumerate(block) if row not in errors]
-        yield Block(cells, positions, unit, named, delimiter=dialect.delimiter)
+        yield Block(cells, positions, unit, named, labels=labels, delimiter=dialect.delimiter)
 
 
 def _records(lines: Iterator[Line], dialect: Dialect) -> Iterator[Line]:

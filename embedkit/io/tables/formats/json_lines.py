@@ -2,11 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+from msgspec import Raw
 
 from embedkit.io.tables.table import Block, abridged
 from embedkit.io.tables.text import Line, Source, take_lines
@@ -14,21 +15,27 @@ from embedkit.io.tables.text import Line, Source, take_lines
 Record = dict[str, Any]
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 _LIST_OF_ROWS = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"metrics"\s*:\s*\[\s*\{)')  # the latter is Telegraf's
+_FRAME = re.compile(r'\{"([^"]*":\{"\d+":|\d+":\{|columns":\[|schema":).*\s*$')  # pandas' other layouts
 
 
 def read_json(source: Source) -> Iterator[Block]:
     lines: Iterator[Line] = (line for line in source.lines() if line[1].strip())
-    unit, names = "line", Record()
-    if _LIST_OF_ROWS.match("".join(text[:100] for _, text in source.head[:5])):
+    unit, names, start = "line", Record(), "\n".join(text[:100] for _, text in source.head[:5])
+    if _FRAME.match(start):
+        raise ValueError("this JSON is one object: save a list of rows, as with pandas' orient='records'")
+    if _LIST_OF_ROWS.match(start):
         lines, unit = enumerate(split_rows("".join(text for _, text in lines)), 1), "row"
     while block := take_lines(lines):
-        records = list(map(_record, block))
+        nested = list(map(_record, block))
+        records, tags = list(map(flattened, nested)), nested[0].get("tags")
         keys = dict.fromkeys(key for record in records for key in record)
         names = names or keys
         if new := [key for key in keys if key not in names]:
             warnings.warn(f"keys that the first rows lack are left out: {abridged(new)}", stacklevel=1)
         cells = pa.table({name: [cell_text(record.get(name)) for record in records] for name in names})
-        yield Block(cells, [number for number, _ in block], unit)
+        yield Block(
+            cells, [number for number, _ in block], unit, labels=list(tags) if type(tags) is dict else []
+        )
 
 
 def _record(line: Line) -> Record:
@@ -36,22 +43,22 @@ def _record(line: Line) -> Record:
         record = decode_json(line[1])
     except ValueError as error:
         raise ValueError(f"line {line[0]}: {error}") from None
-    return flattened(record) if isinstance(record, dict) else {"vector": record}
+    return record if isinstance(record, dict) else {"vector": record}
 
 
-def decode_json(text: str, kind: Any = Any) -> Any:
+def decode_json(text: str, decode: Callable[[str], Any] = msgspec.json.decode) -> Any:
     """Python and others write a gap as NaN, which JSON lacks. It is read as null."""
     if "NaN" in text or "Infinity" in text:
         text = _STRING_OR_NAN.sub(lambda found: found[1] or "null", text)
-    return msgspec.json.decode(text, type=kind)
+    return decode(text)
 
 
 def split_rows(text: str) -> list[str]:
-    """The text of each row of a list of rows. Any other text is one row."""
+    """The text of each row of one or more lists of rows. Any other text is one row."""
     if not _LIST_OF_ROWS.match(text):
         return [text]
-    rows = decode_json(text, list[msgspec.Raw] | dict[str, list[msgspec.Raw]])
-    return [str(row, "utf-8") for row in (rows["metrics"] if isinstance(rows, dict) else rows)]
+    lists = decode_json(text, msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]]).decode_lines)
+    return [str(row, "utf-8") for rows in lists for row in (rows["metrics"] if type(rows) is dict else rows)]
 
 
 def flattened(record: Record, prefix: str = "") -> Record:

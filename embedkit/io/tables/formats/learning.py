@@ -13,6 +13,7 @@ from embedkit.io.tables.text import Source
 # After any comments and rows of zeros, a label and pairs such as 12:0.5.
 LIBSVM_START = r"((#.*|[-+\d.,]* *)\n)*+[-+]?\d+(\.\d+)?(,\d+)*([ \t]+(qid|\d+):[-+\d.eE]+)++\s*?(#|\n|$)"
 _ARFF_DATE = re.compile(r"(?i)^(\s*@attribute\s.+?\s)date(\s+[\"'y].*|\s*)$")
+_ARFF_NUMBER = re.compile(r"(?i)^(\s*@attribute\s.+?\s)(integer|real)\s*(\[.*)?$")
 
 
 def read_libsvm(source: Source) -> Iterator[Block]:
@@ -31,9 +32,9 @@ def read_libsvm(source: Source) -> Iterator[Block]:
 def read_arff(source: Source) -> Iterator[Block]:
     import arff
 
-    # The library knows no dates, which are carried as text anyway, and no tab after a keyword.
-    lines = (re.sub(r"^(\s*@\w+)\t", r"\1 ", _ARFF_DATE.sub(r"\1string", text)) for _, text in source.lines())
-    content = arff.load(lines)
+    # The library knows no dates, ranges or tabs after keywords, and cuts the decimals off an "integer".
+    lines = (_ARFF_NUMBER.sub(r"\1real", _ARFF_DATE.sub(r"\1string", text)) for _, text in source.lines())
+    content = arff.load(re.sub(r"^(\s*@\w+)\t", r"\1 ", line) for line in lines)
     names, rows = column_names([name for name, _ in content["attributes"]]), content["data"]
     cells = pa.table({name: [row[j] for row in rows] for j, name in enumerate(names)})
     labels = [name for name in names if cells[name].type == pa.string()]  # classes can be named 0 and 1

@@ -25,12 +25,18 @@ def read_parquet(source: Source) -> Iterator[Block]:
         keys = dict(re.findall("([^/=]+)=([^/]*)/", part))  # a folder such as year=2024 stands for a column
         with ParquetFile(path / part, buffer_size=1 << 16, pre_buffer=False) as file:
             schema = file.schema_arrow
-            index = (schema.pandas_metadata or {}).get("index_columns", [])
-            labels = [name for name in schema.names if name in index] + list(keys)
+            pandas = schema.pandas_metadata or {"index_columns": [], "columns": []}
+            labels = [
+                column["name"] for column in pandas["columns"] if column["pandas_type"] == "categorical"
+            ]
+            labels += [*pandas["index_columns"], *keys]
             batches = file.iter_batches(block_rows(max(len(schema), 64)), use_threads=False)
             is_empty = part == parts[-1] and n_rows + file.metadata.num_rows == 0
-            for batch in [schema.empty_table()] if is_empty else batches:
-                columns = batch.columns + [pa.repeat(unquote(value), len(batch)) for value in keys.values()]
-                cells = pa.table(columns, column_names([*schema.names, *keys]))
+            for cells in [schema.empty_table()] if is_empty else map(pa.table, batches):
+                while any(map(pa.types.is_struct, cells.schema.types)):
+                    cells = cells.flatten()  # to motor.speed, as in JSON
+                for key in (key for key in keys if key not in schema.names):
+                    cells = cells.append_column(key, pa.repeat(unquote(keys[key]), len(cells)))
+                cells = cells.rename_columns(column_names(cells.column_names))
                 yield Block(cells, range(n_rows + 1, n_rows + len(cells) + 1), labels=labels)
                 n_rows += len(cells)

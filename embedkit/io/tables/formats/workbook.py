@@ -1,7 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
@@ -27,12 +27,9 @@ def _choose_sheet(workbook: CalamineWorkbook, key: str | None) -> CalamineSheet:
     names = visible if key is None else [choose_entry(key, workbook.sheet_names, "sheet")]
     sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     # A cover or a sheet of notes has no numbers to map.
-    tables = [name for name, sheet in sheets.items() if _has_numbers(sheet)]
+    cells = {name: chain(*sheet.to_python(nrows=200)) for name, sheet in sheets.items()}
+    tables = [name for name in names if any(is_quantity(str(value)) for value in cells[name])]
     return sheets[choose_entry(key, tables or names, "sheet")]
-
-
-def _has_numbers(sheet: CalamineSheet) -> bool:
-    return any(is_quantity(str(value)) for row in sheet.to_python(nrows=200) for value in row)
 
 
 def _text(value: object) -> str:
