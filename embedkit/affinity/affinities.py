@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from embedkit.affinity.neighbors.indexes import NeighborIndex, build_index
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
 from embedkit.affinity.probabilities import drawn_edges, own_probabilities, query_probabilities
 from embedkit.core.arguments import check_choice, check_integer
-from embedkit.core.device import DeviceLike, chunk_elements, computing, require_memory, resolve_device
+from embedkit.core.device import DeviceLike, chunk_elements, computing, map_on, require_memory, resolve_device
 from embedkit.core.graph import Graph, inverse_permutation
 from embedkit.core.threads import slices
 from embedkit.data.matrices import sample_rows
@@ -33,6 +33,8 @@ _BYTES_PER_NEIGHBOR = 28  # its index and probability, and up to two edges of th
 _COMPACT_ROWS = 200_000
 _RUN = 4  # farther neighbours that one stands for, in a compact P
 _DRAWN_EDGES = 8192  # they give the whole P's entropy to about 0.005
+
+_Table = tuple[Tensor, Tensor]  # (rows, k) neighbours, and their p(j|i)
 
 
 class Affinities:
@@ -162,7 +164,7 @@ class Affinities:
         else:
             self.reciprocity = 2 * _total(self.graph.weights, torch.square) / one_way - 1
 
-    def _table(self, index: NeighborIndex) -> tuple[Tensor, Tensor]:
+    def _table(self, index: NeighborIndex) -> _Table:
         """Neighbours and their p(j|i), with rows and neighbours numbered as in `order`.
 
         It is filled in parts where the index allows, so that the distances are never all held at once.
@@ -174,12 +176,17 @@ class Affinities:
         in_parts = index.order is not None
         for part in slices(n, 4 * chunk_elements(device) // k if in_parts else n):
             found = self._own_neighbors(index, k, self.order[part] if in_parts else None)
-            columns, weights = found.indices, conditional_probabilities(found.distances, self.perplexity)
-            if self.compact:
-                columns, weights = _compacted(columns, weights, self._width)
-            torch.index_select(positions, 0, (columns + 1).flatten(), out=indices[part].view(-1))
-            p[part] = weights
+            weights = conditional_probabilities(found.distances, self.perplexity)
+            fill = partial(self._fill, (found.indices, weights), positions, (indices[part], p[part]))
+            map_on(device, fill, slices(len(weights), chunk_elements(device) // 4 // k))
         return indices, p
+
+    def _fill(self, found: _Table, positions: Tensor, table: _Table, rows: slice) -> None:
+        columns, weights = (part[rows] for part in found)
+        if self.compact:
+            columns, weights = _compacted(columns, weights, self._width)
+        torch.index_select(positions, 0, (columns + 1).flatten(), out=table[0][rows].view(-1))
+        table[1][rows] = weights
 
     def _own_neighbors(self, index: NeighborIndex, k: int, rows: Tensor | None = None) -> Neighbors:
         if self._kept is None or k > self._kept.indices.shape[1]:
@@ -327,7 +334,7 @@ class Affinities:
         return matrix.sorted_indices()
 
 
-def _compacted(indices: Tensor, p: Tensor, width: int) -> tuple[Tensor, Tensor]:
+def _compacted(indices: Tensor, p: Tensor, width: int) -> _Table:
     """`width` neighbours per row: the nearest as they are, and then the first of each run, with its mass.
 
     Neighbours of about the same rank weigh about the same and lie in any direction, so this is a fair sample.

@@ -135,24 +135,35 @@ def _spectra(sizes: GridShape, spacing: Spacing, dof: float, like: Tensor) -> tu
     padded = sizes.padded()
     if sizes.ratio == 1:
         return [_spectrum(lambda s: kernel(s) - floor, padded[0], spacing, like)], floor
-    near = _spectrum(lambda s: kernel(s) - far_part(s), padded[0], spacing, like)
+    near = _spectrum(lambda s: kernel(s) - far_part(s), padded[0], spacing, like, _REACH * sizes.ratio)
     return [near, _spectrum(lambda s: far_part(s) - floor, padded[1], sizes.ratio * spacing, like)], floor
 
 
 def _spectrum(
-    kernel: Callable[[Tensor], Tensor], sizes: tuple[int, ...], spacing: Spacing, like: Tensor
+    kernel: Callable[[Tensor], Tensor], sizes: tuple[int, ...], spacing: Spacing, like: Tensor, reach: int = 0
 ) -> Tensor:
-    """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling."""
+    """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling.
+
+    The kernel is even, so one corner of it is transformed, an axis at a time. If it ends within `reach`
+    nodes, only those are summed.
+    """
     steps = [torch.arange(size // 2 + 1, dtype=torch.float64, device=like.device) for size in sizes]
-    squared = reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps])
+    squared = reduce(
+        lambda a, b: a[..., None] + b, [(step[: reach or None] * spacing) ** 2 for step in steps]
+    )
     values = kernel(squared).to(like.dtype)
-    # The kernel is even, so one corner of it is transformed, an axis at a time.
-    for size, step in zip(reversed(sizes), reversed(steps), strict=True):
-        spline = ((2 + torch.cos(step * (2 * pi / size))) / 3).to(like.dtype)
-        values = (torch.fft.hfft(values, n=size)[..., : len(step)] / spline**2).movedim(-1, 0)
-    for axis in range(len(sizes) - 1):
-        values = torch.cat([values, values.narrow(axis, 1, values.shape[axis] - 2).flip(axis)], dim=axis)
-    return torch.stack([values, values], dim=-1)
+    for axis, (size, step) in enumerate(zip(reversed(sizes), reversed(steps), strict=True)):
+        count = size if axis else len(step)  # a real transform keeps only half of its last axis
+        angles = torch.arange(count, dtype=torch.float64, device=like.device) * (2 * pi / size)
+        spline = ((2 + angles.cos()) / 3).square().to(like.dtype)
+        if reach:
+            nodes = step[: values.shape[-1], None]
+            copies = 2 - ((nodes == 0) | (2 * nodes == size)).double()
+            values = values @ (copies * (nodes * angles).cos() / spline).to(like.dtype)
+        else:
+            values = torch.fft.hfft(values, n=size)[..., :count] / spline
+        values = values.movedim(-1, 0)
+    return torch.view_as_real(torch.complex(values, values).contiguous())
 
 
 @cache

@@ -94,12 +94,13 @@ def fast_schedule(
         inflating = replace(
             inflating, steps=steps, exaggeration=0.8 * exaggeration, final_exaggeration=0.9 * exaggeration
         )
+    cooling = float(np.interp(size, [4.3, 4.8], [40, 20])) if arranged else 25
     tightness = float(np.interp(reciprocity, _TIGHT_RECIPROCITIES, [0, 1]))
     return [
         Phase(early_steps, early, 0.9, final_exaggeration=exaggeration, max_step=1.0),
         inflating,
         Phase(
-            (20 if arranged else 25) + round(80 * tightness),
+            round(cooling + 80 * tightness),
             exaggeration,
             0.8 + 0.1 * tightness,
             max_step=2.5,

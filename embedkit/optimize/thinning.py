@@ -12,6 +12,7 @@ from embedkit.core.seeds import generator
 from embedkit.core.threads import parallel_for
 
 _STRONG = 0.03  # of a row's mass of about one
+_MEAN_WEIGHTS = 1.5  # or this many times the mean weight, if that is less
 _DRAWS = 1 << 16
 
 
@@ -20,7 +21,7 @@ def thinned(graph: Graph, seed: int) -> Graph:
 
     Every force is unchanged on average, and both directions of an edge share one fate.
     """
-    threshold = min(_STRONG, 2 * graph.n_rows / len(graph.columns))
+    threshold = min(_STRONG, _MEAN_WEIGHTS * graph.n_rows / len(graph.columns))
     draws = generator(seed, "thinning").integers(_DRAWS, size=graph.n_rows, dtype=np.int32)
     return _sample_edges(torch.as_tensor(draws, device=graph.weights.device), graph, threshold)
 

@@ -12,7 +12,7 @@ from embedkit.forces import Forces, Repulsion, attraction, edge_cost
 from embedkit.forces.student import LEAST_Z
 from embedkit.optimize.descent import Slope, step_sizes
 
-_FEWEST_EDGES_TO_OVERLAP = 400_000
+_FEWEST_EDGES_TO_OVERLAP = 200_000
 
 
 def both_forces(
