@@ -1,5 +1,7 @@
 """The overall arrangement of a map, and what must not shape it."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -100,3 +102,20 @@ def test_stacked_batches_with_many_equal_rows_mix(n):
     Y, second = TSNE().fit_transform(rows), np.arange(n) >= n // 2
     near = KDTree(Y).query(Y, 11)[1][:, 1:]
     assert (second[near] == second[:, None]).mean() < 0.54
+
+
+def test_the_command_takes_global_weight(tmp_path):
+    np.save(tmp_path / "rows.npy", X[:100])
+    arguments = [
+        "fit",
+        tmp_path / "rows.npy",
+        "-o",
+        tmp_path / "map.csv",
+        "--global-weight",
+        "0.3",
+        "--perplexity",
+        "9",
+    ]
+    subprocess.run([sys.executable, "-m", "embedkit", *arguments], check=True, capture_output=True)
+    written = np.loadtxt(tmp_path / "map.csv", np.float32, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(written, TSNE(global_weight=0.3, perplexity=9).fit_transform(X[:100]))

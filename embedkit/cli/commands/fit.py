@@ -26,6 +26,9 @@ def fit(
     group: Group = None,
     coordinates: Coordinates = None,
     perplexity: Perplexity = None,
+    global_weight: Annotated[
+        float, typer.Option(help="From 0 to 1: keep the distances between clusters too. Try 0.3.")
+    ] = 0.0,
     images: Annotated[
         bool, typer.Option("--images", help="Rows are square images: show them on hover.")
     ] = False,
@@ -44,6 +47,8 @@ def fit(
         raise ValueError(f"--images needs a square number of features, not {width}")
     if animate and job.adopted is not None:
         raise ValueError("an adopted map has no descent to animate")
+    if global_weight and job.adopted is not None:
+        raise ValueError("--global-weight shapes a new map, so it cannot go with --coordinates")
     arguments: dict[str, Any] = (
         job.data.arguments(mapping)
         | machine.arguments()
@@ -56,10 +61,12 @@ def fit(
     embedding, cells = job.adopted, job.data.cells
     if embedding is None and cells is not None and cells.components is not None:
         # As in `embed`, the file's own components are mapped. The model adopts that map, and takes genes.
-        embedding = TSNE(**arguments | {"pca": None}, callback=descent).fit_transform(cells.components)
+        embedding = TSNE(
+            **arguments | {"pca": None}, global_weight=global_weight, callback=descent
+        ).fit_transform(cells.components)
     model: TSNE | FrozenMap
     if embedding is None:
-        model = TSNE(**arguments, callback=descent)
+        model = TSNE(**arguments, global_weight=global_weight, callback=descent)
         embedding = model.fit_transform(table.named_features(), groups=job.groups)
     else:
         del arguments["n_components"]
