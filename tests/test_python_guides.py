@@ -13,7 +13,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 @pytest.mark.parametrize(
     ("page", "outputs"),
     [
-        ("plots.md", "descent.html digits.html digits.png fleet.html loss.pdf sweep.pdf trails.pdf"),
+        (
+            "plots.md",
+            "check.html descent.html digits.html digits.png fleet.html loss.pdf sweep.pdf trails.pdf",
+        ),
         ("anndata.md", ""),
         ("api.md", ""),
         ("standard.md", ""),

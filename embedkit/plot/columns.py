@@ -52,6 +52,11 @@ def label(value: object) -> str:
     return str(value)
 
 
+def shortened(text: str, length: int) -> str:
+    """Without its middle, since long names often differ only at their ends."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+
+
 def coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """A code for each cell, -1 where it is missing or blank, and the text of each code.
 

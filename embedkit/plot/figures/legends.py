@@ -9,6 +9,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.lines import Line2D
 
 from embedkit.plot import colors
+from embedkit.plot.columns import shortened
 from embedkit.plot.scenes.scene import Scene
 
 Style = dict[str, Any]  # Matplotlib's keyword arguments
@@ -87,9 +88,7 @@ def _legend(ax: Axes, entries: list[tuple[str, Style]], title: str | None, place
     # Labels are set afterwards, because Matplotlib drops those that start with an underscore.
     legend = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize=9, **spacing, **place)
     for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
-        if len(label) > _LONGEST_LABEL:  # long names often differ only at their ends
-            label = f"{label[: _LONGEST_LABEL // 2]}…{label[-_LONGEST_LABEL // 2 :]}"
-        text.set(text=printable(label, _LINE_LENGTH), **LITERAL)
+        text.set(text=printable(shortened(label, _LONGEST_LABEL), _LINE_LENGTH), **LITERAL)
     if title:
         legend.set_title(printable(title, _LINE_LENGTH))
         legend.get_title().set(**LITERAL)

@@ -6,7 +6,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
-from embedkit.plot.columns import name_of
+from embedkit.plot.columns import name_of, shortened
 from embedkit.plot.figures.legends import LITERAL, printable
 from embedkit.plot.figures.marks import MOST_VECTOR_MARKS
 from embedkit.plot.scenes.scene import Coloring, Scene
@@ -71,7 +71,7 @@ def draw_timeline(ax: Axes, scene: Scene, states: Coloring, units: np.ndarray) -
 
 def _set_unit_ticks(ax: Axes, names: list[str], units: np.ndarray, title: str) -> None:
     named = units if len(units) <= _MOST_NAMED_UNITS else units[:0]
-    ax.set_yticks(range(len(named)), [printable(names[unit][-24:], 24) for unit in named], **LITERAL)
+    ax.set_yticks(range(len(named)), [printable(shortened(names[unit], 24), 24) for unit in named], **LITERAL)
     ax.tick_params(axis="y", length=0, labelsize=8 if len(units) <= MOST_UNITS_BY_NAME else 6)
     ax.set_ylabel(printable(title if len(named) else f"{len(units):,} units", 20), fontsize=9, **LITERAL)
     if len(units) < len(names):

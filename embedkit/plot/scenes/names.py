@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from embedkit.core.seeds import generator
 from embedkit.plot import colors
+from embedkit.plot.columns import shortened
 from embedkit.plot.scenes.scene import MOST_UNITS_WITH_PATHS, Coloring, Scene, group_name
 
 _SAMPLE = 10_000
@@ -100,7 +101,7 @@ class Namer:
         """At the row that has the others closest. A mean could fall between two parts of a class."""
         points = self.scene.points[rows[:: -(-len(rows) // _MOST_MEMBERS)]]
         radii = np.quantile(cdist(points, points), 0.45, axis=1)
-        text = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+        text = shortened(text, _LONGEST_NAME)
         if radii.min() >= _SMALL_RADIUS * self.half_side:
             return Name(text, points[radii.argmin()].tolist(), above=False)
         at = points[radii.argmin()].copy()
