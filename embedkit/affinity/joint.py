@@ -1,5 +1,7 @@
 """The joint P as a graph, symmetrised from the conditional."""
 
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from embedkit.core.device import chunk_elements
 from embedkit.core.graph import Graph, starts_from
 from embedkit.core.kernels import as_array, inlined, kernel, primitive
 from embedkit.core.simd import LANES, equal_to, lowest_bit
-from embedkit.core.threads import parallel_for, slices
+from embedkit.core.threads import parallel_for, parallel_map, slices
 
 
 @inlined
@@ -39,7 +41,7 @@ def _merge_mutual(start: int, stop: int, indices: Any, p: Any, slots: Any) -> No
         count = 0
         for slot in range(indices.shape[1]):
             slots[count] = slot
-            count += np.uint32(indices[i, slot]) < i
+            count += int(np.uint32(indices[i, slot]) < i)
         for candidate in range(count):
             slot = slots[candidate]
             j = indices[i, slot]
@@ -95,8 +97,18 @@ def _symmetrize_kernel(indices: Tensor, p: Tensor) -> Graph:
     _count_edges(*given, own, incoming)
     starts = starts_from(torch.from_numpy(own + incoming)).numpy()
     edges = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    parallel_for(n, 2 * k, _write_edges, *given, starts, *edges)
-    _mirror_one_way(*given, starts[:-1] + own, *edges, np.empty(k + 1, np.uint32))
+    # Mirroring cannot be split, so the rows' own edges are written meanwhile.
+    mirror = partial(_mirror_one_way, *given, starts[:-1] + own, *edges, np.empty(k + 1, np.uint32))
+    parallel_map(
+        call,
+        [
+            mirror,
+            *(
+                partial(_write_edges, rows.start, rows.stop, *given, starts, *edges)
+                for rows in slices(n, 1 << 15)
+            ),
+        ],
+    )
     return Graph(torch.from_numpy(starts), *map(torch.from_numpy, edges))
 
 

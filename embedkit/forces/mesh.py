@@ -7,14 +7,16 @@ fine grid needs hardly any padding.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from math import ceil, log2, pi, prod
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from embedkit.core.device import map_on
 from embedkit.forces.splines import Spacing, sample, spread
 from embedkit.forces.student import Forces
 
@@ -29,11 +31,12 @@ class GridShape(NamedTuple):
     ratio: int  # fine nodes per coarse node; 1 when there is no coarse grid
 
     @classmethod
-    def covering(cls, cells: list[float]) -> "GridShape":
+    @lru_cache(maxsize=64)
+    def covering(cls, cells: tuple[int, ...]) -> "GridShape":
         """The cheapest for a box that is this many spacings long on each axis."""
-        options = [cls(tuple(_fft_size(2 * (ceil(count) + 4)) // 2 for count in cells), 1)]
+        options = [cls(tuple(_fft_size(2 * (count + 4)) // 2 for count in cells), 1)]
         for ratio in (4, 8):
-            shape = (_fft_size(ceil(count) + 4 + _REACH * ratio, ratio) - _REACH * ratio for count in cells)
+            shape = (_fft_size(count + 4 + _REACH * ratio, ratio) - _REACH * ratio for count in cells)
             options.append(cls(tuple(shape), ratio))
         return min(options, key=GridShape.cost)
 
@@ -82,7 +85,7 @@ class Mesh:
         """Sizes and a spacing for a box with sides of these lengths."""
         fitting = max(*extent, 1e-12) / _FEWEST_NODES
         spacing = min(self.widest_spacing / refinement, 2.0 ** ceil(log2(fitting)))
-        return GridShape.covering([side / spacing for side in extent]), spacing
+        return GridShape.covering(tuple(ceil(side / spacing) for side in extent)), spacing
 
     def field_on(self, sources: Tensor, origin: Tensor, sizes: GridShape, spacing: Spacing) -> Field:
         charges = spread(as_plane(sources), origin, spacing, sizes.shape)
@@ -92,10 +95,17 @@ class Mesh:
             kept = self._kept = (key, *_spectra(sizes, spacing, self.dof, charges))
         _, spectra, floor = kept
         padded = sizes.padded()
-        grid = _convolve(charges, spectra[0], padded[0])
-        if sizes.ratio > 1:
+
+        def far_field() -> Tensor:
             stencil = _refinement(sizes.ratio, charges.dtype, charges.device)
-            grid = _refine(_convolve(_coarsen(charges, stencil), spectra[1], padded[1]), stencil).add_(grid)
+            return _refine(_convolve(_coarsen(charges, stencil), spectra[1], padded[1]), stencil)
+
+        near_field = partial(_convolve, charges, spectra[0], padded[0])
+        if sizes.ratio == 1:
+            grid = near_field()
+        else:
+            near, far = map_on(charges.device, call, [near_field, far_field])
+            grid = far.add_(near)
         return Field(origin, spacing, grid.contiguous(), floor * len(sources))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import log
+from operator import call
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ def both_forces(
     """Attraction and repulsion, side by side where that pays: the mesh's transforms use a single thread."""
     tasks = [lambda: attraction(points, graph, dof=repulsion.dof), lambda: repulsion(points)]
     if points.is_cpu and len(graph.columns) >= _FEWEST_EDGES_TO_OVERLAP:
-        push, pull = parallel_map(lambda task: task(), tasks[::-1])
+        push, pull = parallel_map(call, tasks[::-1])
     else:
         pull, push = tasks[0](), tasks[1]()
     repulsion.observe(pull.sums, exaggeration)
