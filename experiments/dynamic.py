@@ -244,15 +244,18 @@ def states(args: argparse.Namespace) -> None:
             frames, truth = machines(10, 1200, distance, seed)
             model, (old, new) = DynamicTSNE().fit(frames[:600]), np.split(truth, 2)
             Y, found, count = model.embedding_, model.states_, model.n_states_
-            peer = markov_states(frames[:600]) if args.peers else found * 0
+            peer = markov_states(frames[:600]) if args.peers else None
             later = model.update(frames[600:])
             pairs = (old, found), (old, peer), (new, model.states_)
-            agreement = [adjusted_rand_score(true.ravel(), guess.ravel()) for true, guess in pairs]
+            agreement = [
+                np.nan if guess is None else adjusted_rand_score(true.ravel(), guess.ravel())
+                for true, guess in pairs
+            ]
             scores.append([count, *agreement, jumps_shown(Y, old, Y, old), jumps_shown(later, new, Y, old)])
         if distance == 4:
             plot.save(report.output_path("dynamic/states.png"), plot.View(Y, states=found))
         counts, *others = np.transpose(scores)
-        figures = [f"{column.mean():.3f} ({column.min():.3f})" for column in others]
+        figures = [f"{column.mean():.4f} ({column.min():.3f})" for column in others]
         rows.append([distance, " ".join(f"{count:.0f}" for count in counts), *figures])
     header = [
         "distance",

@@ -37,7 +37,9 @@ def test_the_filter_solves_its_model_from_both_sides_and_from_the_past():
     readings, gaps = path(40)
     both_sides = FILTER.smoothed(readings, gaps, np.zeros(40, bool)).mean
     np.testing.assert_allclose(both_sides, least_squares(readings, gaps), atol=1e-4)
-    past = FILTER.follow(readings, gaps, np.zeros(40, int), np.zeros((1, 3, 2), np.float32))
+    past = FILTER.follow(
+        readings, gaps, np.zeros(40, int), np.zeros(40, bool), np.zeros((1, 4, 2), np.float32)
+    )
     expected = [least_squares(readings[:stop], gaps[:stop])[-1] for stop in range(1, 41)]
     np.testing.assert_allclose(past, expected, atol=1e-4)
 

@@ -116,14 +116,20 @@ class LevelFilter:
         return Levels(future.mean + share * (past.mean - future.mean), (1 - share) * future.variance)
 
     def follow(
-        self, readings: np.ndarray, gaps: np.ndarray, unit: np.ndarray, memory: np.ndarray
+        self,
+        readings: np.ndarray,
+        gaps: np.ndarray,
+        unit: np.ndarray,
+        switched: np.ndarray,
+        memory: np.ndarray,
     ) -> np.ndarray:
-        """Every row's level, given its past.
+        """Every row's level, given its past. It lets go at a jump, and where the state has `switched`.
 
-        Updates `memory`, (units, 3, axes): each unit's level, its variance and the evidence for a jump.
+        Updates `memory`, (units, 4, axes): each unit's level, its variance, the evidence for a jump, and
+        its last reading.
         """
         levels = np.empty_like(readings)
-        _follow(readings, gaps, unit, self.noise, self.drift, self._tests, memory, levels)
+        _follow(readings, gaps, unit, switched, self.noise, self.drift, self._tests, memory, levels)
         return levels
 
     @property
@@ -183,10 +189,15 @@ def _filter(readings: Any, gaps: Any, noise: Any, drift: Any, means: Any, varian
 
 @kernel
 def _follow(
-    readings: Any, gaps: Any, unit: Any, noise: Any, drift: Any, tests: Any, memory: Any, levels: Any
-) -> None:
+    readings: Any, gaps: Any, unit: Any, switched: Any, noise: Any, drift: Any, tests: Any, memory: Any,
+    levels: Any,
+) -> None:  # fmt: skip
     for row in range(len(readings)):
-        level, variance, evidence = memory[unit[row], 0], memory[unit[row], 1], memory[unit[row], 2]
+        own = memory[unit[row]]
+        level, variance, evidence, last = own[0], own[1], own[2], own[3]
+        if switched[row]:  # a switch takes two readings, so the last one was in the new state already
+            for axis in range(len(noise)):
+                level[axis], variance[axis], evidence[axis] = last[axis], noise[axis], 0.0
         on_all = on_signal = 0.0
         for axis in range(len(noise)):
             variance[axis] += gaps[row] * drift[axis]
@@ -198,5 +209,5 @@ def _follow(
         for axis in range(len(noise)):
             gain = 1.0 if lets_go else variance[axis] / (variance[axis] + noise[axis])
             level[axis] = levels[row, axis] = gain * readings[row, axis] + (1 - gain) * level[axis]
-            variance[axis] = gain * noise[axis]
+            variance[axis], last[axis] = gain * noise[axis], readings[row, axis]
             evidence[axis] *= not lets_go

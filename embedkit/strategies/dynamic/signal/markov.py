@@ -103,17 +103,18 @@ class StateModel:
 
     def follow(
         self, readings: np.ndarray, gaps: np.ndarray, unit: np.ndarray, memory: tuple[np.ndarray, ...]
-    ) -> np.ndarray:
-        """Each reading's state, given its past. A unit that stays far from all states founds a new one.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each reading's state given its past, and whether that is a switch.
 
-        Updates `memory`: each unit's state (-1 if it is new), belief in each state, and misfit.
+        A unit that stays far from all states founds a new one. Updates `memory`: each unit's state (-1 if
+        it is new), its belief in each state, and its misfit.
         """
-        count, states = len(self.means), np.empty(len(gaps), np.int64)
+        count, results = len(self.means), (np.empty(len(gaps), np.int64), np.empty(len(gaps), bool))
         known = self.means, self.whiteners, self._log_volumes(), self.n_followed, self.limits
         room = [np.pad(part, [(0, MOST_STATES - count)] + [(0, 0)] * (part.ndim - 1)) for part in known]
-        count = _follow(readings, gaps, unit, *memory, *room, count, self.rate, states)
+        count = _follow(readings, gaps, unit, *memory, *room, count, self.rate, *results)
         self.means, self.whiteners, _, self.n_followed, self.limits = (part[:count].copy() for part in room)
-        return states
+        return results
 
     def _log_volumes(self) -> np.ndarray:
         return np.asarray(-np.linalg.slogdet(self.whiteners)[1])
@@ -203,7 +204,7 @@ def _settle(belief: Any, misfit: Any, state: int) -> None:
 def _follow(
     readings: Any, gaps: Any, unit: Any, current: Any, beliefs: Any, misfits: Any,
     means: Any, whiteners: Any, volumes: Any, n_followed: Any, limits: Any,
-    count: int, rate: float, states: Any,
+    count: int, rate: float, states: Any, switched: Any,
 ) -> int:  # fmt: skip
     width = readings.shape[1]
     residual, logs = np.empty(width), np.empty(len(means))
@@ -237,5 +238,6 @@ def _follow(
             _settle(belief, misfit, state)
         elif n_followed[state] > 0 and best == state:
             _take_in(reading, means[state], n_followed, state)
+        switched[row] = current[unit[row]] >= 0 and current[unit[row]] != state
         states[row] = current[unit[row]] = state
     return count

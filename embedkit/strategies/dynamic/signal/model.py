@@ -29,7 +29,7 @@ class Tracked(NamedTuple):
 class Memory(NamedTuple):
     """What `SignalModel.follow` keeps of each unit's past."""
 
-    levels: np.ndarray  # (units, 3, axes)
+    levels: np.ndarray  # (units, 4, axes)
     state: np.ndarray  # (units,), -1 for a new unit
     beliefs: np.ndarray  # (units, MOST_STATES)
     misfit: np.ndarray  # (units, axes)
@@ -65,7 +65,7 @@ class SignalModel:
         model = cls(axes, level_filter, bool(smooth), state_model)
         memory = model.blank_memory(len(ends))
         memory.levels[:, 0], memory.levels[:, 1] = levels.mean[ends], levels.variance[ends]
-        memory.state[:] = states[ends]
+        memory.levels[:, 3], memory.state[:] = readings[ends], states[ends]
         memory.beliefs[np.arange(len(ends)), states[ends]] = 1
         return model, Tracked(model._with_levels(features, readings, levels.mean), readings, states), memory
 
@@ -79,7 +79,7 @@ class SignalModel:
 
     def blank_memory(self, n_units: int) -> Memory:
         width = len(self.axes.variances)
-        shapes = (n_units, 3, width), (n_units, MOST_STATES), (n_units, width)
+        shapes = (n_units, 4, width), (n_units, MOST_STATES), (n_units, width)
         levels, beliefs, misfit = (np.zeros(shape, np.float32) for shape in shapes)
         return Memory(levels, np.full(n_units, -1), beliefs, misfit)
 
@@ -88,9 +88,9 @@ class SignalModel:
         if memory.state.max(initial=0) >= self.n_states:
             raise ValueError("The model is damaged: a unit is in a state that does not exist.")
         readings = levels = self.axes.apply(features)
+        states, switched = self.states.follow(readings, gaps, unit, memory[1:])
         if self.filters:
-            levels = self.level_filter.follow(readings, gaps, unit, memory.levels)
-        states = self.states.follow(readings, gaps, unit, memory[1:])
+            levels = self.level_filter.follow(readings, gaps, unit, switched, memory.levels)
         return Tracked(self._with_levels(features, readings, levels), readings, states)
 
     def review(self, features: Matrix, gaps: np.ndarray) -> Tracked:
