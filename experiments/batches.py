@@ -159,6 +159,11 @@ def symphony(reference: ad.AnnData) -> Peer:
         symphonypy.tl.per_cell_confidence(query, reference, ref_basis_adjusted="X_pca")
         return query.obs["symphony_per_cell_dist"].to_numpy()
 
+    # For a reference of one batch, symphonypy 0.2.4 stores its clusters' means where it later expects sums,
+    # and then pulls every cell towards the origin.
+    symphonypy.tl.map_embedding(itself.copy(), reference)
+    clusters = reference.uns["harmony"]
+    clusters["C"] = clusters["R"] @ reference.obsm["X_pca"]
     limit = np.quantile(distances(itself), ALARM)
 
     def judge(query: ad.AnnData) -> tuple[Verdict, np.ndarray, np.ndarray]:
@@ -256,7 +261,7 @@ def networks(data: Path) -> None:
 
 
 def speed(data: Path | None) -> None:
-    X, y = datasets.million(data)
+    X, y = datasets.shifted("fashion", data, 300_000)
     order = np.random.default_rng(0).permutation(len(X))
     new, others = order[:100_000], order[100_000:]
     known = others[y[others] != 1][:100_000]

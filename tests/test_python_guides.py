@@ -18,6 +18,7 @@ DOCS = Path(__file__).parents[1] / "docs"
             "check.html descent.html digits.html digits.png fleet.html loss.pdf sweep.pdf trails.pdf",
         ),
         ("anndata.md", ""),
+        ("batches.md", "batch.png"),
         ("api.md", ""),
         ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),

@@ -20,7 +20,7 @@ from embedkit.data.matrices import directions, sample_rows
 from embedkit.data.types import Matrix
 from embedkit.forces.centroid_tree import spatial_order
 from embedkit.novelty.detector import Detector
-from embedkit.novelty.groups.finding import SMALLEST_GROUP
+from embedkit.novelty.groups.components import SMALLEST_GROUP
 from embedkit.novelty.groups.projection import Dropped
 from embedkit.strategies.frozen.adoption import MapSample
 from embedkit.strategies.frozen.batch.placing import Batches, place_batch
@@ -39,6 +39,7 @@ _SCALE_ROWS = 1024
 # Fresh rows lie farther from the cells' centres than the rows that made the cells, and scatter towards other
 # kinds of row more often than made-up ones do. Narrower stand-ins would understate how far they move.
 _WIDTH = 1.6
+_PROBE_WIDTH = 2.0  # training holds rows like its own stand-ins better than any others
 _FAR = 0.05  # of the map's radius
 
 
@@ -112,13 +113,13 @@ def extend(
     )
     model.summary = Summary.fit(points[is_new][shuffled(n_added, generator)], generator, old.summary)
 
-    shift = _shift(old, model, _stand_ins(old, _STAND_INS, generator), n_added)
+    shift = _shift(old, model, _stand_ins(old, _STAND_INS, generator, _PROBE_WIDTH), n_added)
     return Extension(model, shift, np.flatnonzero(on_host(is_new)), log.history)
 
 
-def _stand_ins(model: Model, count: int, generator: torch.Generator) -> Tensor:
+def _stand_ins(model: Model, count: int, generator: torch.Generator, width: float = _WIDTH) -> Tensor:
     """The inputs of made-up rows."""
-    return model.scaling.inputs(model.summary.draw(count, generator, _WIDTH))
+    return model.scaling.inputs(model.summary.draw(count, generator, width))
 
 
 def _shift(old: Model, new: Model, probes: Tensor, n_added: int) -> Shift:

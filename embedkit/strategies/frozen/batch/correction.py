@@ -12,7 +12,6 @@ import torch
 
 from embedkit.data.matrices import sample_rows
 from embedkit.novelty.groups.baseline import Baseline
-from embedkit.novelty.groups.finding import pooled_scores
 from embedkit.novelty.groups.pooling import (
     POOL_SIZE,
     REFERENCE_NEIGHBORS,
@@ -23,6 +22,7 @@ from embedkit.novelty.groups.pooling import (
     mean_over,
     nearest,
 )
+from embedkit.novelty.groups.scores import pooled_scores
 
 _MOST_ROWS = 5000  # of a batch, from which its shift is estimated
 _SEARCH_ROWS = 2500  # on each side, while the translation is sought
@@ -32,10 +32,11 @@ _SMALLEST = 0.25  # spreads; chance alone gives a batch without a shift nearly a
 _FEW_NOVEL = 0.05  # a batch with a smaller share of novel rows has no shift
 _LEAST_GAIN = 0.05  # by which a translation must lower the scores
 _ORDINARY = 0.85  # the median score of a batch that fits
-_BROAD, _WHOLE = 0.25, 0.75  # shares of the reference's variance that a batch covers
+_BROAD, _MOST, _WHOLE = 0.25, 0.6, 0.75  # shares of the reference's variance that a batch covers
 _CLOSE_FIT = 1.2  # times the reference's own distances to its neighbours
-_CLEARLY_MORE = 1.5
-_CHOSEN, _CLOSEST = 40, 5
+_CLEARLY_MORE = 1.5  # times the mutual neighbours, for a search from another start to win
+_CHOSEN = 40  # rows that a reference row chooses from a batch of the reference's size
+_CLOSEST = 5  # reference rows whose local parts a batch row takes
 _LOCAL_REACH = 3.0  # times the usual local part
 _LEFT_OVER = 0.3  # of a row's local part, which may remain after the correction
 _UNEVEN = 0.6  # spreads by which a known kind may still differ, in a batch that one translation does not fit
@@ -150,8 +151,8 @@ class _Search:
     def _is_credible(self, shift: np.ndarray, matching: _Matching) -> bool:
         """Some translation lays a new kind of row over an old one, so a partial match must be close."""
         breadth = self._breadth(matching)
-        if breadth > _WHOLE or self.baseline.is_made_up:
-            return breadth > _WHOLE
+        if breadth > _WHOLE or self.baseline.is_made_up:  # nothing fits made-up rows closely
+            return breadth > _MOST
         if breadth < _BROAD and np.linalg.norm(shift) > matching.median(matching.displacements.spreads):
             return False
         moved = (self.points - shift)[:, : self.reference.shape[1]]
