@@ -142,7 +142,7 @@ def compare(name: str, contestants: list[str], data: Path | None, limit: float) 
         near = scoring.map_neighbors(result["map"], 30, result["placed"])
         table.append([
             contestant,
-            f"{result['training']:.1f} ({result['processor']:.0f})",
+            f"{result['training']:.1f} ({result['processor']:.1f})",
             f"{scoring.accuracy(near[:, :1], train_labels, test_labels):.4f}",
             f"{scoring.overlap(true, near):.4f}",
             f"{held.network:.3f} / {held.insertion:.3f}" if held else "",
