@@ -12,7 +12,6 @@ from embedkit.strategies.dynamic.signal.markov import HIGHEST_RATE, StateModel, 
 # once the Markov model has found the switches.
 _WARY, _DISTINCT = 2.5, 4.0
 _SHORTEST_STAY = 3  # readings, on average
-_NEARLY_ALL = 0.95
 _STAGES = 3
 _FEWEST_TRAVELLERS = 6
 _LEAST_TRAVEL = 3  # in standard deviations of the noise
@@ -42,9 +41,12 @@ def find_states(
             states = _decoded(
                 readings, gaps, *distinct_groups(smoothed @ transform, sample, _DISTINCT, states)
             )
-        if np.mean(states == 0) > _NEARLY_ALL:
-            stages = _stages(readings, smoothed, gaps)
-            states = np.unique(np.where(states, states + _STAGES, stages), return_inverse=True)[1]
+        if _misses_wear(states, gaps) and (stages := _stages(readings, smoothed, gaps)).any():
+            # States that are entered by a jump are more than parts of the way.
+            entries = switches(states, gaps)
+            is_abrupt = 2 * np.bincount(states, entries & jumps) > np.bincount(states, entries)
+            is_abrupt[0] = False
+            states = np.unique(np.where(is_abrupt[states], states + _STAGES, stages), return_inverse=True)[1]
     model = StateModel.estimate(readings, states, _rate(states, gaps))
     model.calibrate(readings, states, gaps)
     return model, states
@@ -60,6 +62,13 @@ def _decoded(readings: np.ndarray, gaps: np.ndarray, rows: np.ndarray, groups: n
     rows = np.flatnonzero(lasts if lasts.any() else ~lasts)
     model = StateModel.estimate(readings[rows], _by_size(states[rows]), _rate(states, gaps))
     return _by_size(model.decode(readings, gaps))
+
+
+def _misses_wear(states: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether nearly all units begin in the commonest state, and a good many also end in it."""
+    begins = np.isinf(gaps)
+    first, last = states[begins], states[np.roll(begins, -1)]
+    return bool(np.mean(first == 0) >= _AGREEMENT > np.mean(last != 0))
 
 
 def _stages(readings: np.ndarray, levels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
