@@ -22,6 +22,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         ("api.md", ""),
         ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),
+        ("states.md", ""),
         ("monitor.md", "alarms.npz"),
         ("large-data.md", "placed rows"),
     ],
