@@ -75,7 +75,9 @@ CONTESTANTS: dict[str, Callable[[np.ndarray, bool], Fitted]] = {
 # Novelty is judged in the input space, so for the twenty image references any map serves: two components.
 ON_ANY_MAP: dict[str, Callable[[np.ndarray, bool], Fitted]] = {
     "frozen map": lambda X, _: own(FrozenMap().fit(X, X[:, :2])),
-    "network": lambda X, _: own(ParametricTSNE(epochs=1, n_regions=64).fit(X, embedding=X[:, :2])),
+    "network": lambda X, _: own(
+        ParametricTSNE(epochs=1, kl_epochs=0, n_regions=64).fit(X, embedding=X[:, :2])
+    ),
 }
 
 

@@ -158,7 +158,7 @@ class Detector:
         if not self.has_columns or n < _FEWEST_NEW_ROWS:
             return self
         n_flagged = np.count_nonzero(self.assess(values).novelty > NOVEL_ABOVE)
-        if n_flagged < _FEWEST_NEW_ROWS - 2 + 2 * (1 - NOVEL_ABOVE) * n:
+        if n_flagged < 2 * (1 + (1 - NOVEL_ABOVE) * n):  # no more than chance explains
             return self
         reference = ReferenceRows.take(self._inputs(values), self.comparison)
         profile, scores = reference.learn()
@@ -180,9 +180,9 @@ class Detector:
 
     def by_input_column(self, blame: np.ndarray) -> np.ndarray:
         """A format 1 model may know its rows only by their principal components."""
-        return (
-            blame if self.space is None or self.space.axes is None else blame @ np.square(self.space.axes).T
-        )
+        if self.space is None or self.space.axes is None:
+            return blame
+        return blame @ np.square(self.space.axes).T
 
     def _temporal_for(self, values: Matrix) -> TemporalBaseline | None:
         series = Series.take(values, None) if self.has_columns and self.comparison.linear else None

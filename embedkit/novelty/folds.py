@@ -16,7 +16,7 @@ from embedkit.affinity import build_index
 _FOLDS, _FOLDS_IN_TIME = 10, 5
 _MOST_REGIMES = 30  # more are taken for samples or units, of which new ones will come
 _JUMP = 5.5  # in spreads of the change between two adjacent windows
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # of the largest deviation
 _MOST_COPIES = 16
 _COMMON = 0.15  # if fewer rows have copies, they do no harm, and are more likely small clusters
 _WIDE_GAP = 10.0  # in usual gaps; wider ones come about by chance for one row in a thousand
@@ -37,9 +37,8 @@ def held_out_folds(
     """Split dense points. `groups` are held out whole; `units` are series, each in time order."""
     if groups is not None and np.ptp(groups) > 0:
         return Folds(np.unique(groups, return_inverse=True)[1] % _FOLDS, None, independent=False)
-    runs = (
-        _regimes(points) if units is None or np.ptp(units) == 0 else np.unique(units, return_inverse=True)[1]
-    )
+    has_units = units is not None and np.ptp(units) > 0
+    runs = np.unique(np.asarray(units), return_inverse=True)[1] if has_units else _regimes(points)
     in_time = _in_time_order(points, runs)
     n_folds = _FOLDS_IN_TIME if in_time else _FOLDS
     # A fold takes another stretch from each run, so that no stage which all pass through is held out whole.
@@ -93,9 +92,8 @@ def independent_values(points: np.ndarray, runs: np.ndarray) -> float:
     centred = (points - points.mean(axis=0, dtype=np.float64))[order]
     variances, axes = np.linalg.eigh(centred.T @ centred / len(points))
     steps = np.diff(centred @ axes, axis=0)[np.diff(runs[order]) == 0]
-    renewal = (np.square(steps).mean(axis=0) / (2 * variances.clip(min=1e-30))).clip(
-        max=1
-    )  # 1 - autocorrelation
+    step_variances = np.square(steps).mean(axis=0)
+    renewal = np.minimum(step_variances / (2 * variances.clip(min=1e-30)), 1)  # 1 - autocorrelation
     shares = variances / variances.sum()
     n_directions = 1 / np.square(shares).sum()
     return max(float(len(points) * n_directions * (shares @ (renewal / (2 - renewal)))), runs.max() + 1)

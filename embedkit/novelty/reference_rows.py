@@ -27,7 +27,7 @@ from embedkit.novelty.views.whitening import Whitening, completed
 _MOST_ROWS, _FEWEST_ROWS = 32_768, 4096
 _MOST_NUMBERS = 1 << 24
 _FEW_ROWS = 10
-_FEW_VALUES, _MOST_MARGIN = 30, 2.0
+_FEW_VALUES, _MOST_MARGIN = 30, 2.0  # a series with so few independent values has its limit doubled
 _ENOUGH_SCORES = 2000  # of independent rows; they hold the false alarms to 1% ± 0.2%
 
 
@@ -76,9 +76,8 @@ class ReferenceRows:
         profile, distances = self._cross_fit(rows if tame.all() else rows[tame], self.positions[tame])
         imputer = Whitening.fit(self.values) if angular or has_gaps(self.values) else None
         constants = self.constants.without_rare(self.values)
-        profile = replace(profile, angular=angular, imputer=imputer, constants=constants).calibrated(
-            distances
-        )
+        profile = replace(profile, angular=angular, imputer=imputer, constants=constants)
+        profile = profile.calibrated(distances)
         return profile, np.max(list(profile.over_limits(distances).values()), axis=0)
 
     def _cross_fit(self, rows: Matrix, positions: np.ndarray) -> tuple[Profile, Scores]:

@@ -50,9 +50,8 @@ class Whitening:
         values = completed(values)
         tame = without_wild_rows(values)
         frame = FrameChoice(FrameChoice.axes_for(*values.shape), "deviation").fit(values[tame])
-        return cls.of_features(
-            frame, frame.points(values[tame])[:, : frame.width], None if runs is None else runs[tame]
-        )
+        features = frame.points(values[tame])[:, : frame.width]
+        return cls.of_features(frame, features, None if runs is None else runs[tame])
 
     @classmethod
     def of_features(cls, frame: InputSpace, features: np.ndarray, runs: np.ndarray | None) -> Self:
