@@ -61,9 +61,8 @@ def fit(
     embedding, cells = job.adopted, job.data.cells
     if embedding is None and cells is not None and cells.components is not None:
         # As in `embed`, the file's own components are mapped. The model adopts that map, and takes genes.
-        embedding = TSNE(
-            **arguments | {"pca": None}, global_weight=global_weight, callback=descent
-        ).fit_transform(cells.components)
+        tsne = TSNE(**arguments, global_weight=global_weight, callback=descent).set_params(pca=None)
+        embedding = tsne.fit_transform(cells.components)
     model: TSNE | FrozenMap
     if embedding is None:
         model = TSNE(**arguments, global_weight=global_weight, callback=descent)

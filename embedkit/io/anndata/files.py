@@ -59,7 +59,7 @@ class ReferenceCells:
     def describe(self) -> str:
         genes = f"{len(self.recipe.genes):,} genes"
         if self.components is not None:
-            return f"Cells: the map is of the file's X_pca, and new cells are compared on {genes}."
+            return f"Cells: using the file's X_pca, and the {genes} behind it."
         text = f"Cells: using {genes}" + (
             f", reduced to {self.pca} principal components." if self.pca else "."
         )

@@ -93,7 +93,8 @@ class ReferenceEstimator(PlacingEstimator):
         batch, (reference, space) = self._place_together(values, correct), self._fitted()
         own = self.get_params(deep=False)
         shared = own.keys() & FrozenMap().get_params().keys() - {"callback"}
-        bigger = FrozenMap(**{name: own[name] for name in shared} | {"kernel_scale": reference.kernel_scale})
+        bigger = FrozenMap(**{name: own[name] for name in shared})
+        bigger.kernel_scale = reference.kernel_scale
         with computing(self.n_jobs):
             space, features = (
                 (space, batch.features) if reference.index.params else with_group_axes(space, batch)

@@ -11,7 +11,7 @@ from embedkit.affinity import build_index
 from embedkit.data.labels import on_host
 from embedkit.data.matrices import dense
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, is_sparse
+from embedkit.data.types import Matrix, VectorLike, is_sparse
 from embedkit.strategies.frozen.batch.placing import PlacedBatch
 from embedkit.strategies.frozen.batch.result import BatchPlacement
 from embedkit.strategies.frozen.reference import ReferenceMap
@@ -57,7 +57,7 @@ def with_group_axes(space: InputSpace, batch: PlacedBatch) -> tuple[InputSpace, 
     return replace(space, axes=axes), np.column_stack([dense(batch.features), coordinates @ added])
 
 
-def extended_annotations(annotations: dict[str, object], placed: BatchPlacement) -> dict[str, object]:
+def extended_annotations(annotations: dict[str, VectorLike], placed: BatchPlacement) -> dict[str, VectorLike]:
     """Labels of the reference rows gain those that are transferred to the new ones. The rest is kept."""
     return {
         name: np.concatenate([on_host(values), placed.transfer(values)[0]])

@@ -130,7 +130,7 @@ class _FreeSpace:
         self.channel = max(_CHANNEL[0], _CHANNEL[1] * radius)
 
     def arrange(self, shapes: list[np.ndarray]) -> list[np.ndarray]:
-        shapes, radii = zip(*map(_rounded, shapes), strict=True)  # type: ignore[assignment]
+        shapes, radii = zip(*map(_rounded, shapes), strict=True)
         needs, c = np.array(radii) + self.channel, self.homes.shape[1]
         sites = self._sites(self.extent + 4 * float(np.sum(needs**c)) ** (1 / c))
         clearance = self.taken.query(sites, distance_upper_bound=1.01 * needs.max())[0]
