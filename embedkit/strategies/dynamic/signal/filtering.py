@@ -18,6 +18,7 @@ _NOISY_GAIN = 0.6  # above it an axis is mostly signal, and is left as it is
 _TRAINING_ELEMENTS = 1 << 19
 _STRETCHES = 20  # that a longer history is sampled in
 _CHANCE = 1e-5  # that noise alone passes for a jump, at one reading
+_SUSPECT = 1e-3  # the same, for a first guess
 _SEARCHES = 4  # each finds at most one jump in a stretch of suspects
 _MEMORY = 0.7  # of the evidence for a jump, from one reading to the next
 _PREDICTABLE = 0.1  # the share of its variance that makes an axis count as signal
@@ -165,7 +166,11 @@ def _abrupt_steps(readings: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     if not (squares.size and np.isfinite(gaps).any()):
         return np.zeros(len(gaps), bool)
     usual = np.median(squares[np.isfinite(gaps)], axis=0) / chdtri(1, 0.5)
-    return np.asarray((squares / np.maximum(usual, 1e-6)).sum(axis=1) > chdtri(len(usual), _CHANCE))
+    ratios = squares / np.maximum(usual, 1e-6)
+    # Among few readings, jumps pass for the noise of the leading axis, and stand out only a little.
+    return np.asarray(
+        (ratios.sum(axis=1) > chdtri(len(usual), _CHANCE)) | (ratios[:, 0] > chdtri(1, _SUSPECT))
+    )
 
 
 def _peaks(values: np.ndarray) -> np.ndarray:
