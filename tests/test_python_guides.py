@@ -23,6 +23,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),
         ("states.md", ""),
+        ("novelty.md", ""),
         ("monitor.md", "alarms.npz"),
         ("large-data.md", "placed rows"),
     ],

@@ -35,9 +35,8 @@ class InputSpace:
     axes: np.ndarray | None = None  # (n_features, pca) float64
 
     def check_stored(self) -> None:
-        d = self.n_features
-        shapes = {np.shape(part)[:1] for part in (self.shift, self.factor, self.axes) if part is not None}
-        if shapes - {(d,)} or np.ndim(self.shift) > 1 or np.ndim(self.shift) != np.ndim(self.factor):
+        d, shapes = self.n_features, [getattr(part, "shape", None) for part in (self.shift, self.factor)]
+        if shapes not in ([None, None], [(d,), (d,)]) or (self.axes is not None and len(self.axes) != d):
             raise ValueError("the preprocessing does not match its columns")
 
     @classmethod
@@ -47,7 +46,7 @@ class InputSpace:
         *,
         scale: bool = False,
         pca: int | None = None,
-        metric: Metric = None,
+        metric: Metric = "euclidean",
         min_rows: int = 2,
     ) -> tuple["InputSpace", Matrix]:
         """Check `X`, learn the preprocessing, and return it with the features of `X`."""
@@ -104,15 +103,16 @@ class InputSpace:
         if shift is None or factor is None:
             return values
         if is_sparse(values) and self.axes is None:
-            return scipy.sparse.csr_array(centred(values, shift).multiply(factor), dtype=np.float32)
+            return scipy.sparse.csr_array(centred(values, shift) * factor, dtype=np.float32)
         features = np.empty((values.shape[0], self.width), np.float32)
 
         # float64 throughout, so that a row rounds to the same features alone and in a batch.
         def fill(rows: slice) -> None:
-            if is_sparse(values) and self.axes is not None:
-                block = values[rows].multiply(factor) @ self.axes - (shift * factor) @ self.axes
+            part = values[rows]
+            if is_sparse(part) and self.axes is not None:
+                block = part.multiply(factor) @ self.axes - (shift * factor) @ self.axes
             else:
-                block = (dense(values[rows]) - shift) * factor
+                block = (dense(part) - shift) * factor
                 block = block if self.axes is None else block @ self.axes
             features[rows] = bounded(block)
 
@@ -125,7 +125,8 @@ class InputSpace:
         assert self.shift is not None and self.factor is not None
         if is_sparse(values):
             centre = self.shift * mostly_filled(values)  # a large offset must go before it is squared
-            rows, offset = centred(values, centre).multiply(self.factor), (self.shift - centre) * self.factor
+            rows = scipy.sparse.csr_array(centred(values, centre)).multiply(self.factor)
+            offset = (self.shift - centre) * self.factor
             lengths = rows.power(2).sum(axis=1) - 2 * (rows @ offset) + offset @ offset
         else:
             rows = (values - self.shift) * self.factor

@@ -168,7 +168,8 @@ def _distances(
                     at -= 1
                 near[at], nearness[at] = patch, squared[patch]
 
-        for position, patch in enumerate(near):
+        for position in range(n_blended):
+            patch = int(near[position])
             low = high = splat(0.0)
             for i in range(width):
                 step, at = point[i] - centres[patch, i], (patch * width + i) * RANK
