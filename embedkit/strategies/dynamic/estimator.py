@@ -435,7 +435,7 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         timeline, values, kept = arrival.points.timeline, arrival.points.values, {}
         if not len(timeline.unit):
             states = np.empty(0, np.int64)
-            self.episodes_ = signal and Episodes.of(timeline, states)
+            self.episodes_ = None if signal is None else Episodes.of(timeline, states)
             return Mapped(np.empty((0, self._n_features_out), np.float32), *np.empty((2, 0))), states
         if self.missing == "fill" and not is_sparse(values):
             values, kept["recent"] = history.carry_over_gaps(past, timeline, values)
