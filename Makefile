@@ -10,10 +10,7 @@ LOWEST := build/lowest
 demo: $(VENV)/installed-plot
 	$(BIN)/embedkit demo
 
-# Numba's disk cache misses edits to helpers in other files, so the tests start from an empty one.
-test: export NUMBA_CACHE_DIR := $(CURDIR)/build/numba-cache
 test: lint
-	rm -rf "$(NUMBA_CACHE_DIR)"
 	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/installed-dev

@@ -12,6 +12,8 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
+from embedkit.core.kernel_cache import enable_cache
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -23,11 +25,9 @@ _tensors_only: ContextVar[bool] = ContextVar("tensors_only", default=False)
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and keep the machine code on disk where that is possible."""
-    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no writable folder
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    enable_cache(compiled)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
