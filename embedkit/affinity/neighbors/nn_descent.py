@@ -11,6 +11,7 @@ from torch import Tensor
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
 from embedkit.affinity.neighbors.recall import RECALL_SAMPLE, hits, recall_is_enough
+from embedkit.core.kernel_cache import best_effort_caching
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import centred, robust_frame, sample_rows, unit_for
 from embedkit.data.types import Matrix, Metric, is_sparse
@@ -66,7 +67,7 @@ def _true_distances(index: NeighborIndex, rows: Tensor, neighbors: Tensor) -> Te
 
 
 def _descend(rows: Matrix, index: NeighborIndex, width: int) -> tuple[np.ndarray, np.ndarray]:
-    with _one_at_a_time, warnings.catch_warnings():
+    with _one_at_a_time, best_effort_caching(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find")  # short rows are repaired
         from pynndescent import NNDescent
 
