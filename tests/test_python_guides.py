@@ -20,6 +20,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         ("anndata.md", ""),
         ("batches.md", "batch.png"),
         ("api.md", ""),
+        ("../README.md", ""),
         ("standard.md", ""),
         ("dynamic.md", "fleet.npz"),
         ("states.md", ""),

@@ -25,7 +25,8 @@ _tensors_only: ContextVar[bool] = ContextVar("tensors_only", default=False)
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and keep the machine code on disk where that is possible."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    compiled = numba.njit(**options)(function)
     enable_cache(compiled)
     return compiled
 

@@ -20,7 +20,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from embedkit.core.kernels import inlined
 
 # The processor that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 AVX512 = "+avx512f" in _FEATURES.split(",")
 LANES = 8
 WIDE = 16 if AVX512 else LANES

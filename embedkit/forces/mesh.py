@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
 from math import ceil, log2, pi, prod
-from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +103,8 @@ class Mesh:
         if sizes.ratio == 1:
             grid = near_field()
         else:
-            near, far = map_on(charges.device, call, [near_field, far_field])
+            fields: list[Callable[[], Tensor]] = [near_field, far_field]
+            near, far = map_on(charges.device, lambda field: field(), fields)
             grid = far.add_(near)
         return Field(origin, spacing, grid.contiguous(), floor * len(sources))
 

@@ -93,7 +93,7 @@ class ShiftBaseline:
     def blank_memory(self, n_units: int) -> ShiftMemory:
         width, k = self.axes.shape
         return ShiftMemory(
-            *np.zeros((2, n_units)), np.zeros((n_units, 4, k)), np.zeros((n_units, width), bool)
+            np.zeros(n_units), np.zeros(n_units), np.zeros((n_units, 4, k)), np.zeros((n_units, width), bool)
         )
 
     def scan(

@@ -100,7 +100,7 @@ def _read_table(table: MatrixLike, space: InputSpace) -> tuple[Matrix, dict[int,
         return space.check(table, finite=False), {}
     except (ValueError, TypeError) as error:
         n = table.shape[0]
-        rows = getattr(table, "iloc", table)
+        rows: MatrixLike = table.iloc if hasattr(table, "iloc") else table
         if n <= 1 or is_sparse(table) or _has_wrong_columns(table, space):
             return np.zeros((n, space.n_features)), dict.fromkeys(range(n), str(error))
         if isinstance(table, np.ndarray):

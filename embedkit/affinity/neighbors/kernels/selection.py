@@ -73,7 +73,7 @@ offer = _offer_by_compression if AVX512 else _offer_by_bits
 
 
 @inlined
-def shorten(keys: Any, count: int, k: int) -> tuple[int, int]:
+def shorten(keys: Any, count: int, k: int) -> tuple[Any, int]:
     """Keep k of the smallest of `keys[:count]`, or a few more. Returns their number, and the limit."""
     most, low, high, step = list_sizes(k)[0], -1, 0, 1 << 53
     for at in range(np.uint64(count)):
