@@ -21,7 +21,7 @@ lint: $(VENV)/installed-dev
 
 # The manual as a site, in build/site.
 docs: $(VENV)/installed-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows.
 lowest: $(VENV)/installed-dev

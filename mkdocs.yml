@@ -2,7 +2,6 @@ site_name: embedkit
 site_dir: build/site
 use_directory_urls: false # so that the site also opens as files
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 markdown_extensions: [tables, pymdownx.superfences]
