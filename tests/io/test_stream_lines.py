@@ -199,6 +199,23 @@ def test_a_bad_row_of_a_request_spoils_only_itself(body):
     assert (first["sum"], first["error"], second["sum"]) == (123, None, None) and "'b'" in second["error"]
 
 
+@pytest.mark.parametrize("first", ["null", "NaN", "7", '"text"'])
+def test_a_first_entry_that_is_no_row_spoils_only_itself(first):
+    [rows] = read_body(f'[{first}, {{"a": 1, "b": 2, "c": 3}}, [4, 5, 6]]'.encode(), ReadOptions(), NAMED)
+    assert list(rows.errors) == [0] and rows.features[1:].tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_a_flat_list_is_one_row():
+    [rows] = read_body(b"[1, 2, 3]", ReadOptions(), NAMED)
+    assert rows.features.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("end", [', {"a": 1', ",]"])
+def test_a_body_of_broken_json_is_called_so(end):
+    with pytest.raises(ValueError, match="not valid JSON"):
+        read_body(('[{"a": 1, "b": 2, "c": 3}' + end).encode(), ReadOptions(), NAMED)
+
+
 def test_vectors_in_a_csv_stream():
     assert sums(run('id,v\nu,"[1, 2, 3]"\nv,"[1, 2]"\n', UNNAMED, header=True)) == [123, None]
 

@@ -76,6 +76,18 @@ def test_following_a_unit_through_a_fault_a_reload_and_a_restart(open_live, tmp_
         expect(page.locator("#alarms tbody tr")).not_to_contain_text("still open")
 
 
+def test_a_wild_value_or_time_does_not_flatten_the_chart(open_live, tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    FrozenMap().fit(X, X[:, :2]).save(tmp_path / "map.npz")
+    rows = [{"unit": "ab"[t % 2], "t": t, "values": row} for t, row in enumerate(X[:20].tolist())]
+    rows[10] |= {"t": 10**9, "values": [0, 0, 1e12]}
+    with Server(tmp_path / "map.npz", port=0, id_column="unit", time_column="t") as server:
+        for row in rows:
+            server.service.place(json.dumps(row).encode())
+        layout = open_live(server.url).evaluate("document.getElementById('chart').layout")
+    assert layout["xaxis"]["range"][1] < 25 and 4 < layout["yaxis"]["range"][1] < 5
+
+
 def test_the_live_demo_shows_a_bearing_that_wears(open_live, monkeypatch):
     monkeypatch.setattr(demo, "_SECONDS_PER_MINUTE", 0.05)
     with demo.live_demo(lambda _: None) as server:

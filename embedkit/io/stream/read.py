@@ -13,6 +13,7 @@ from embedkit.io.tables.table import Choice, ReadOptions, abridged
 from embedkit.io.tables.text import Line, line_batches
 
 MAX_OPENING_LINES = 100
+_ENTRIES = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def read_stream(batches: Iterable[list[str]], options: ReadOptions, choice: Choice) -> Iterator[Rows]:
@@ -40,12 +41,33 @@ def read_stream(batches: Iterable[list[str]], options: ReadOptions, choice: Choi
 def read_body(body: bytes, options: ReadOptions, choice: Choice, max_rows: int | None = None) -> list[Rows]:
     """The rows of a whole request: CSV, JSON Lines, one JSON object, or a JSON list of lists or objects."""
     lines = [line for batch in line_batches([body], options.encoding) for line in batch]
-    rows = split_rows(text) if _is_json(text := " ".join(lines)) or text.startswith(BATCH) else None
+    rows = _json_rows(text) if _is_json(text := " ".join(lines)) or text.startswith(BATCH) else None
     if max_rows and (sum(map(bool, lines)) - 1 if rows is None else len(rows)) > max_rows:
         raise ValueError(f"a request holds at most {max_rows:,} rows: send them in parts")
     if rows is not None:
         return list(JsonCodec(options, choice).parse(list(enumerate(rows, 1))))
-    return list(read_stream([lines], options, choice))
+    try:
+        return list(read_stream([lines], options, choice))
+    except ValueError:
+        if text.lstrip().startswith(("[", "{")):
+            _check_json(text)
+        raise
+
+
+def _json_rows(text: str) -> list[str]:
+    """A list that holds any list or object is a list of rows, even if its first entry is no row."""
+    with suppress(ValueError):
+        entries = [str(entry, "utf-8") for entry in decode_json(text, _ENTRIES.decode)]
+        if any(entry.startswith(("[", "{")) for entry in entries):
+            return entries
+    return split_rows(text)
+
+
+def _check_json(text: str) -> None:
+    try:
+        decode_json(text, msgspec.json.Decoder(msgspec.Raw).decode_lines)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the body is not valid JSON: {error}") from None
 
 
 def _is_json(text: str) -> bool:

@@ -3,6 +3,7 @@
 const POLL_MILLISECONDS = 500;
 const PATIENCE_MILLISECONDS = 10000;
 const MOST_NAMES = 30;
+const HIGHEST_SHARED_SCORE = 1e4; // or one wild reading would flatten the lines of all units
 const COLORS = { reference: "#d0d0d0", calm: "#1f77b4", alarm: "#d62728", limit: "#667085" };
 
 const token = new URLSearchParams(location.search).get("token");
@@ -85,17 +86,20 @@ function drawChart() {
   const slots = Object.keys(series);
   const line = (slot, y, color, width) => {
     const name = plainText(nameOf(ids[slot]));
-    return { x: series[slot].time.map(onAxis), y, name, mode: "lines", line: { color, width }, hoverinfo: "name+x+y" };
+    const { time } = series[slot];
+    const x = time.map((seconds) => (seconds > time.at(-1) ? null : onAxis(seconds))); // not a wrong time far ahead
+    return { x, y, name, mode: "lines", line: { color, width }, hoverinfo: "name+x+y" };
   };
   const whileAlarmed = ({ score, alarm }) => score.map((value, i) => (alarm[i] || alarm[i - 1] ? value : null));
   const traces = [
     ...slots.map((slot) => ({ ...line(slot, series[slot].score, COLORS.calm, 1), opacity: slots.length > 1 ? 0.45 : 1 })),
     ...slots.map((slot) => line(slot, whileAlarmed(series[slot]), COLORS.alarm, 2)),
   ];
-  const highest = Math.max(2, ...slots.map((slot) => Math.max(...series[slot].score)));
+  const peak = Math.max(2, ...slots.map((slot) => Math.max(...series[slot].score)));
+  const highest = slots.length > 1 ? Math.min(peak, HIGHEST_SHARED_SCORE) : peak;
   const type = live.time_kind?.startsWith("dates") ? "date" : "linear";
   const alarmed = slots.filter((slot) => ids[slot] !== null && series[slot].alarm.at(-1));
-  const label = (text, y) => ({ text, y: Math.log10(y), x: 1, xref: "paper", xanchor: "right", yanchor: "bottom", showarrow: false });
+  const label = (text, y) => ({ text, y: Math.log10(Math.min(y, highest)), x: 1, xref: "paper", xanchor: "right", yanchor: "bottom", showarrow: false });
   const layout = {
     annotations: [{ ...label("limit", 1), x: 0, xanchor: "left" }, ...alarmed.map((slot) => label(plainText(ids[slot]), series[slot].score.at(-1)))],
     height: byId("chart").clientHeight,
