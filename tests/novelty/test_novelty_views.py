@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,16 @@ def test_a_constant_column_that_moves_is_named(model, column, value):
 def test_the_score_grows_in_step_with_the_fault(model):
     scores = [np.median(model.place(changed(2, size)).score) for size in (10, 100, 1000)]
     assert scores[0] > 1 and all(7 < ratio < 14 for ratio in np.divide(scores[1:], scores[:-1]))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_absurd_value_is_named_also_beside_a_gap(model):
+    rows = changed(2, 1e300)[:2]
+    rows[1, 3] = np.nan
+    filling = copy.copy(model).set_params(missing="fill")
+    shares = filling.contributions(rows)
+    assert shares.argmax(axis=1).tolist() == [2, 2] and flagged(filling, rows) == 1
+    np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-5)
 
 
 def test_a_dead_sensor_raises_no_alarm_and_hides_no_other_fault(model):
@@ -177,6 +188,18 @@ def test_a_network_fits_and_streams_with_gaps():
     batch = next(net.stream([rows], novelty=True))
     np.testing.assert_array_equal(batch.embedding, net.embedding_)
     assert not batch.bad.any() and flagged(net, NEW) < 0.03
+
+
+@pytest.mark.parametrize("kind", ["map", "network"])
+def test_first_use_from_several_threads_sees_the_rows_as_they_were_fitted(kind):
+    rows = X[:300].copy()
+    expected = quick(kind, random_state=0).fit(rows).place(NEW)
+    model = quick(kind, random_state=0).fit(rows)
+    rows[:] = 0
+    with ThreadPoolExecutor(4) as pool:
+        for placed in pool.map(model.place, [NEW] * 4):
+            np.testing.assert_array_equal(placed.score, expected.score)
+            np.testing.assert_array_equal(placed.embedding, expected.embedding)
 
 
 def test_a_pickled_network_holds_no_training_rows():

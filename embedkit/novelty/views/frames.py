@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from embedkit.data.matrices import (
+    bounded,
     column_moments,
     column_ranges,
     mostly_filled,
@@ -62,6 +63,12 @@ class FrameChoice:
         sizes, axes = randomized_svd(frame.apply(sample), self.n_axes, n_iter=2, random_state=0)[1:]
         axes = np.linalg.qr(axes[sizes > 1e-5 * sizes[0]].T.astype(np.float64))[0]
         return np.pad(axes, ((0, 0), (0, self.n_axes - axes.shape[1])))
+
+
+def in_units(frame: InputSpace, deviations: np.ndarray) -> np.ndarray:
+    """Centred rows in the frame's units, bounded as its features are, so that their squares stay finite."""
+    with np.errstate(over="ignore"):
+        return bounded(deviations * frame.factor)
 
 
 def unit_ratio(values: Matrix) -> float:

@@ -10,6 +10,7 @@ from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import column_moments
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, is_sparse
+from embedkit.novelty.views.frames import in_units
 from embedkit.novelty.views.patches import Patches
 from embedkit.novelty.views.projection import Projection
 from embedkit.novelty.views.whitening import Whitening
@@ -87,5 +88,5 @@ def _damping(frame: InputSpace, points: np.ndarray, runs: np.ndarray) -> np.ndar
 def left_out(frame: InputSpace, rows: np.ndarray) -> np.ndarray:
     """(m, n_features): the part of each row that the frame's axes miss."""
     assert frame.axes is not None
-    scaled = (rows - frame.shift) * frame.factor
+    scaled = in_units(frame, rows - frame.shift)
     return scaled - scaled @ frame.axes @ frame.axes.T

@@ -14,7 +14,7 @@ from embedkit.data.missing import gap_rows, has_gaps, with_column_means, with_ro
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix
 from embedkit.novelty.folds import run_means, stretches
-from embedkit.novelty.views.frames import FrameChoice, without_wild_rows
+from embedkit.novelty.views.frames import FrameChoice, in_units, without_wild_rows
 
 _RIDGE = 1e-7
 _CHANGE_SPAN = 0.05  # of a run
@@ -101,7 +101,7 @@ class Whitening:
         `deviations` are rows less `mean`. A ridge keeps a near-exact relation from blaming all its columns
         for the fault of one. Each row takes the largest ridge under which it still stands out.
         """
-        standardised = deviations * self.frame.factor
+        standardised = in_units(self.frame, deviations)
         if self.is_reduced:
             return np.square(standardised)
         blame, undecided = np.zeros(deviations.shape), np.ones(len(deviations), bool)
@@ -135,7 +135,7 @@ class Whitening:
         def filled(rows: np.ndarray) -> np.ndarray:
             block, centres = dense(values[rows]), self.mean if around is None else dense(around[rows])
             gaps = np.isnan(block)
-            known = np.where(gaps, 0, (block - centres) * self.frame.factor)
+            known = np.where(gaps, 0, in_units(self.frame, block - centres))
             guesses = (self._rebuilt if self.is_reduced else self._solved)(known, gaps)
             return np.where(gaps, centres + guesses / self.frame.factor, block)
 
