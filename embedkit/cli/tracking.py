@@ -16,6 +16,7 @@ from embedkit.cli.pictures import row_options, saved_map_view, time_options
 from embedkit.data.labels import NOVEL_ABOVE
 from embedkit.data.time.tables import Changes, Episodes
 from embedkit.data.time.times import ZONED_DATES, Times
+from embedkit.data.types import Matrix
 from embedkit.io.tables.columns import select
 from embedkit.io.tables.read import TableReader
 from embedkit.io.tables.results import coordinate_columns, with_results
@@ -56,6 +57,8 @@ class TrackedFile:
     model: "DynamicTSNE" = field(init=False)
     embedding: np.ndarray = field(init=False)
     old_map: plot.View | None = None
+    judged: Matrix | None = None  # on resuming: the new readings, or their windows, ...
+    causes: np.ndarray | None = None  # ... and the columns that make each one novel
 
     @classmethod
     def read(
@@ -104,17 +107,24 @@ class TrackedFile:
 
     def resume(self, model: "DynamicTSNE", extend: bool) -> bool:
         """Whether there is anything to write."""
+        from embedkit.io.placing import Placer
+
         self.model, features = model.set_params(missing=self.missing), self.source.table.features
         self._check_size(model)
         self.old_map = saved_map_view(model) if self.outputs.picture else None
+        self.judged = model._judged_rows(features, self.ids, self.times, extending=extend)
         if extend:
             self.model = model.extend(features, ids=self.ids, time=self.times)
             self.embedding = self.model.embedding_[-len(self.model.rows_) :]
-            return True
-        self.embedding = model.update(features, ids=self.ids, time=self.times)
-        if model.n_skipped_:
-            say(f"Skipped {model.n_skipped_:,} readings that the model had taken in before.")
-        return model.n_skipped_ < len(self.source.table)
+        else:
+            self.embedding = model.update(features, ids=self.ids, time=self.times)
+        assert self.model.novelty_ is not None
+        flagged = np.flatnonzero(self.model.novelty_[self.model.steps_.frame >= 0] > NOVEL_ABOVE)
+        # By the old model: to an extended one these readings are ordinary.
+        self.causes = Placer(model).leading_columns(self.judged, flagged)
+        if n_skipped := self.model.n_skipped_:
+            say(f"Skipped {n_skipped:,} readings that the model had taken in before.")
+        return n_skipped < len(self.source.table)
 
     def write(self, episodes: Path | None, changes: Path | None) -> None:
         model, steps = self.model, self.model.steps_
@@ -126,6 +136,8 @@ class TrackedFile:
         results |= {name: np.ravel(values) for name, values in optional.items() if values is not None}
         is_mapped = steps.frame >= 0
         results = {name: values[is_mapped] for name, values in results.items()}
+        if self.causes is not None:
+            results["cause"] = self.causes
         shown = Input(self._rows(model.rows_[is_mapped]), self.source.reader)
         self._say_findings(shown.table, results)
 
@@ -161,8 +173,8 @@ class TrackedFile:
         carried = table.carried.take(rows) if table.carried.num_columns else table.carried.slice(0, len(rows))
         if windower is None:
             return Table(table.features[rows], table.feature_names, carried)
-        if self.model.novelty_ is not None:  # they began with samples of an earlier run
-            return Table(np.empty((len(rows), 0)), [], carried)
+        if self.judged is not None:  # they began with samples of an earlier run
+            return Table(self.judged, list(windower.names), carried)
         return Table(windower.push(table.features, self.ids, self.times)[0], list(windower.names), carried)
 
     def _as_arrow(self, table: Episodes | Changes) -> pa.Table:

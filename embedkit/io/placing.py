@@ -46,7 +46,7 @@ class Placer:
         results = {**coordinate_columns(placed.embedding), "novelty": placed.novelty}
         for name, labels in self.labels.items():
             results[f"predicted_{name}"], results[f"{name}_confidence"] = placed.transfer(labels)
-        results["score"], results["cause"] = placed.score, self._leading_columns(values, flagged)
+        results["score"], results["cause"] = placed.score, self.leading_columns(values, flagged)
         return results | {"missing": self._missing_columns(values)} if self.gaps else results
 
     def column_names(self, columns: Iterable[str | int | None]) -> list[str | None]:
@@ -73,7 +73,8 @@ class Placer:
     def _name(self, position: int) -> str:
         return self._space.columns[position] if self._space.columns else f"column {position + 1}"
 
-    def _leading_columns(self, values: Matrix, flagged: np.ndarray) -> np.ndarray:
+    def leading_columns(self, values: Matrix, flagged: np.ndarray) -> np.ndarray:
+        """For the rows at the positions `flagged`, the columns behind their scores; None for the others."""
         causes = np.full(values.shape[0], None, object)
         if self.model.metric == "precomputed":
             return causes

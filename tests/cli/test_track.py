@@ -81,6 +81,9 @@ def test_resume_reports_a_new_state_draws_over_the_old_map_and_extends(track, dr
     assert (view.novelty[31::3] > 0.99).all()
     track("later.csv --resume m.npz --model m.npz --extend -o grown.csv")
     np.testing.assert_allclose(load("m.npz").embedding_[240:], read("grown.csv")[XY], atol=1e-4)
+    for table in map(read, ["next.csv", "grown.csv"]):
+        assert set(table.cause[31::3]) == {"flow"}
+        assert table.cause.notna().equals(table.novelty > 0.99)
 
 
 def test_readings_sent_again_lose_nothing(track):
@@ -89,6 +92,7 @@ def test_readings_sent_again_lose_nothing(track):
     assert "Skipped 30 readings" in track("overlap.csv --resume m.npz --model m.npz -o next.csv").err
     written = Path("next.csv").read_bytes()
     assert len(read("next.csv")) == 120
+    assert set(read("next.csv").cause[31::3]) == {"flow"}
     assert "Nothing is new" in track("later.csv --resume m.npz --model m.npz -o next.csv").err
     assert Path("next.csv").read_bytes() == written
 
@@ -126,7 +130,10 @@ def test_windows_get_a_row_each_and_go_on_across_files(track):
     np.testing.assert_allclose(
         table[XY], model.fit_transform(features[:240], ids=PUMPS.pump[:240]), atol=1e-4
     )
-    later = read(io.StringIO(track("later.csv --resume m.npz").out))
+    printed = track("later.csv --resume m.npz --plot w.html --plot-features")
+    later = read(io.StringIO(printed.out))
+    assert later[later.pump == "b"].cause.iloc[-1] == "flow level"
+    assert "flow level lower" in printed.err
     np.testing.assert_allclose(later[XY], model.update(features[240:], ids=PUMPS.pump[240:]), atol=1e-4)
 
 

@@ -7,6 +7,8 @@ import torch
 from fleets import fleet, jump, long_form, nearest_labels, radius, steps
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from embedkit import DynamicTSNE
 from embedkit.core.kernels import tensors_only
@@ -289,3 +291,20 @@ def test_bad_data_is_named():
             DynamicTSNE().fit(data)
     with pytest.raises(ValueError, match="scope='pooled'"):
         DynamicTSNE(scope="frame").fit(FRAMES[0])
+
+
+def test_a_pipeline_gives_a_table_on_request_where_there_is_one():
+    X, ids, times = long_form(FRAMES[:3])
+    table = pd.DataFrame(X, index=np.arange(len(X)) + 100)
+    pipeline = make_pipeline(StandardScaler(), DynamicTSNE(scope="pooled"))
+    when = {"dynamictsne__ids": ids, "dynamictsne__times": times}
+    plain = pipeline.fit_transform(table, **when)
+    pipeline = clone(pipeline.set_output(transform="pandas"))
+    framed = pipeline.fit_transform(table, **when)
+    assert isinstance(plain, np.ndarray)
+    assert framed.columns.tolist() == ["dynamictsne0", "dynamictsne1"]
+    assert framed.index.equals(table.index)
+    np.testing.assert_array_equal(framed, plain)
+    assert pipeline.transform(table[:3]).index.tolist() == [100, 101, 102]
+    windows = pipeline.set_params(dynamictsne__window=4, dynamictsne__perplexity=5).fit_transform(table)
+    assert windows.shape == (len(X) // 4, 2)

@@ -40,14 +40,14 @@ from embedkit.strategies.dynamic.online.last_readings import LastReadings
 from embedkit.strategies.dynamic.online.state import Mapped, UpdateState
 from embedkit.strategies.dynamic.preparation import Preparation, along_paths, path_gaps, prepare
 from embedkit.strategies.dynamic.problem import Solution
-from embedkit.strategies.dynamic.results import Steps, SweepPoint, sweep_point
+from embedkit.strategies.dynamic.results import Steps, SweepPoint, set_output_in_long_form, sweep_point
 from embedkit.strategies.dynamic.settings import default_stability
 from embedkit.strategies.dynamic.signal.model import SignalModel
 from embedkit.strategies.placing import PlacingEstimator
 
 
-# Results take the form of the input, so scikit-learn must not turn them into tables: a stack is none.
-class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+@set_output_in_long_form
+class DynamicTSNE(PlacingEstimator):
     """t-SNE of units over time, which move on the map when they really change.
 
     Minimises Σ_t KL(P_t || Q_t) + λ/(2N) · Σ_t Σ_i w_it · |y_i(t) − y_i(t−1)|² over all frames jointly,
@@ -415,6 +415,11 @@ class DynamicTSNE(PlacingEstimator, auto_wrap_output_keys=None):  # type: ignore
         if (is_mapped := arrival.of_row >= 0).any():
             results[:, is_mapped] = self.detector_.assess(arrival.points.row_values)
         return results[0], results[1]
+
+    def _judged_rows(self, X: MatrixLike, ids: VectorLike, time: VectorLike, extending: bool) -> Matrix:
+        """The readings, or their windows, that the next `update` or `extend` would score."""
+        with computing(self.n_jobs):
+            return self._arrival(X, ids, time, None if extending else self._fingerprints).points.row_values
 
     def _arrival(
         self, X: MatrixLike, ids: VectorLike, time: VectorLike, seen: Fingerprints | None

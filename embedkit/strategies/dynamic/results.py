@@ -1,7 +1,9 @@
 """What a dynamic map reports beside its coordinates."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import wraps
+from inspect import unwrap
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.progress import Callback
 from embedkit.data.time.tables import Changes, Episodes, Transitions
+from embedkit.data.time.timeline import split_frames
+from embedkit.data.types import MatrixLike, Output
 from embedkit.metrics.temporal import movement_correlation, preservation
 from embedkit.strategies.dynamic.problem import Problem
 
@@ -16,6 +20,21 @@ from embedkit.strategies.dynamic.problem import Problem
 storable("episodes")(Episodes)
 storable("transitions")(Transitions)
 storable("changes")(Changes)
+
+_Estimator = TypeVar("_Estimator", bound=type[Any])
+
+
+def set_output_in_long_form(estimator: _Estimator) -> _Estimator:
+    """scikit-learn wraps `fit_transform` to give a table with X's index. Frames and windows cannot be one."""
+    as_table = estimator.fit_transform
+
+    @wraps(as_table)
+    def fit_transform(self: Any, X: MatrixLike, *args: Any, **kwargs: Any) -> Output:
+        is_table = self.window is None and split_frames(X) is None
+        return (as_table if is_table else unwrap(as_table))(self, X, *args, **kwargs)
+
+    estimator.fit_transform = fit_transform
+    return estimator
 
 
 @storable("steps")
