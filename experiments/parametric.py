@@ -197,7 +197,7 @@ def streams(X: np.ndarray, labels: np.ndarray) -> None:
     report.print_table(header, table)
     moves = np.linalg.norm(model.transform(train) - model.embedding_, axis=1)
     print(f"Reported: {model.shift_}\nTraining rows that really moved: {np.mean(moves > 0):.2%}")
-    print(report.draw(maps, labels[SPLIT:], "parametric/partial_fit.png"))
+    print(report.draw(maps, labels[SPLIT:], "parametric/partial_fit.png", same_limits=True))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def draw(
     *,
     columns: int = 3,
     inches: float = 5.0,
+    same_limits: bool = False,
 ) -> Path:
     """Draw titled maps side by side, with no point cropped. Whole-number colours are classes."""
     from matplotlib.figure import Figure
@@ -60,6 +61,8 @@ def draw(
             )
         axes = figure.add_subplot(rows, columns, place, xticks=[], yticks=[])
         axes.scatter(Y[:, 0], Y[:, 1], s=np.clip(700 * inches**2 / len(Y), 0.5, 14), linewidths=0, **style)
+        if same_limits:
+            axes.update_datalim(np.vstack(list(maps.values()))[:, :2])
         axes.set_aspect("equal", adjustable="datalim")
         axes.set_title(title, fontsize=10)
     path = output_path(name)

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
@@ -38,6 +39,25 @@ def test_a_map_keeps_corrected_rows(atlas, kinds):
     X = kinds.draw([60] * 4)[0]
     bigger = atlas.extend(X + 2, correct=True)
     assert np.mean(bigger.place(X).neighbors[:, 0] == 600 + np.arange(240)) > 0.95
+
+
+def test_sparse_rows_that_are_kept_with_their_shift_make_their_like_ordinary(atlas, known, kinds):
+    first, later = (scipy.sparse.csr_array(kinds.draw([60] * 4, seed)[0] + 2) for seed in (1, 2))
+    bigger = FrozenMap().fit(scipy.sparse.csr_array(known[0]), atlas.embedding_).extend(first, correct=True)
+    assert bigger.added_.shift > 0
+    assert bigger.place_batch(later, correct=True).n_groups == 0
+    assert np.mean(bigger.place(later).novelty > 0.99) < 0.1
+
+
+def test_an_unnamed_island_stays_unnamed_as_it_grows(atlas, known, kinds):
+    named = copy.deepcopy(atlas)
+    named.annotations_ = {"kind": known[1], "size": known[1] * 1.5}
+    bigger = named.extend(kinds.draw([20] * 4 + [13])[0])
+    assert bigger.added_.group_sizes == (13,)  # fewer than a row has voters
+    X, kind = kinds.draw([20] * 5, seed=2)
+    labels = bigger.extend(X).annotations_
+    assert labels["kind"][-len(X) :].tolist() == [None if k == 4 else k for k in kind]
+    np.testing.assert_array_equal(np.isnan(labels["size"][-len(X) :]), kind == 4)
 
 
 def test_later_rows_find_an_island_that_pca_had_hidden():

@@ -217,7 +217,9 @@ def test_other_measurements_are_left_alone():
     values = np.random.default_rng(0).normal(size=(120, 6))
     reference, query = ad.AnnData(values[:100]), ad.AnnData(np.abs(values[100:]).round())
     embed(reference, scale=True)
+    map_query(query, reference)
     assert map_query(query, reference, together=False).steps == ()
+    assert "new_group" not in query.obs
     atlas = FrozenMap(scale=True).fit(reference.X, reference.obsm["X_tsne"])
     np.testing.assert_array_equal(query.obsm["X_tsne"], atlas.transform(query.X))
 

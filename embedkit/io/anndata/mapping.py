@@ -256,6 +256,8 @@ def map_query(
         columns[f"predicted_{name}"], columns[f"{name}_confidence"] = _transfer(placed, column)
     query.obsm[key_added or basis] = placed.embedding
     query.obsm["reference_neighbors"], query.obsm["reference_weights"] = placed.neighbors, placed.weights
+    if not together and "new_group" in query.obs:  # an earlier call's, which these coordinates do not show
+        del query.obs["new_group"]
     for name, values in columns.items():
         query.obs[name] = values
     return QueryReport(

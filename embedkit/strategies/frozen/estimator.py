@@ -17,7 +17,7 @@ from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
 from embedkit.data.labels import group_codes, on_host
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike
+from embedkit.data.types import Matrix, MatrixLike, Metric, MetricParams, RandomState, VectorLike, is_sparse
 from embedkit.data.validation import device_of, like_input
 from embedkit.novelty.detector import Detector
 from embedkit.novelty.gaps import filled
@@ -100,8 +100,9 @@ class ReferenceEstimator(PlacingEstimator):
                 (space, batch.features) if reference.index.params else with_group_axes(space, batch)
             )
             bigger.reference_ = extended(reference, features, batch.placement.embedding).complete()
-            # The map keeps a shifted row as it was corrected, so its like is no more ordinary than before.
+            # The map keeps a shifted dense row as corrected, so its like is no more ordinary than before.
             is_kept_as_given = (batch.sizes == 0) | (on_host(batch.placement.group) >= 0)
+            is_kept_as_given |= is_sparse(features)
             bigger.detector_ = self.detector_.including(values[is_kept_as_given])
         bigger.embedding_ = like_input(bigger.reference_.embedding.clone(), self.embedding_)
         bigger.kernel_scale_, bigger.added_ = reference.kernel_scale, batch.placement.like(X)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity import build_index
-from embedkit.data.labels import on_host
+from embedkit.data.labels import label_codes, on_host
 from embedkit.data.matrices import dense
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, VectorLike, is_sparse
 from embedkit.strategies.frozen.batch.placing import PlacedBatch
-from embedkit.strategies.frozen.batch.result import BatchPlacement
+from embedkit.strategies.frozen.batch.result import BatchPlacement, withheld
 from embedkit.strategies.frozen.reference import ReferenceMap
 
 _NOTABLE = 2.0  # times the scatter of a group's own rows along the same direction
@@ -60,8 +60,14 @@ def with_group_axes(space: InputSpace, batch: PlacedBatch) -> tuple[InputSpace, 
 def extended_annotations(annotations: dict[str, VectorLike], placed: BatchPlacement) -> dict[str, VectorLike]:
     """Labels of the reference rows gain those that are transferred to the new ones. The rest is kept."""
     return {
-        name: np.concatenate([on_host(values), placed.transfer(values)[0]])
-        if np.shape(values) == (placed.n_reference,)
-        else values
+        name: _extended_labels(values, placed) if np.shape(values) == (placed.n_reference,) else values
         for name, values in annotations.items()
     }
+
+
+def _extended_labels(labels: VectorLike, placed: BatchPlacement) -> np.ndarray:
+    """A row among mostly unlabelled ones gets no label, or stray votes would name an unnamed island."""
+    old = on_host(labels)
+    is_labelled = label_codes(old) >= 0
+    support = (on_host(placed.weights) * is_labelled[on_host(placed.neighbors)]).sum(axis=1)
+    return np.concatenate([old, withheld(placed.transfer(labels)[0], support < 0.5)])

@@ -60,14 +60,18 @@ class BatchPlacement(Placement):
         """
         predicted, confidence = super().transfer(labels, numeric=numeric)
         is_new = on_host(self.group) >= 0
-        if not is_new.any():
-            return predicted, confidence
-        values, shares = on_host(predicted), np.where(is_new, np.float32(0), on_host(confidence))
-        if is_tensor(predicted) or values.dtype.kind == "f":
-            predicted = like_input(np.where(is_new, np.nan, values), predicted)
-        else:
-            predicted = np.where(is_new, np.array(None), values.astype(object))
-        return predicted, like_input(shares, confidence)
+        shares = np.where(is_new, np.float32(0), on_host(confidence))
+        return withheld(predicted, is_new), like_input(shares, confidence)
+
+
+def withheld(labels: Output, rows: np.ndarray) -> Output:
+    """The labels, with those of the masked rows missing."""
+    if not rows.any():
+        return labels
+    values = on_host(labels)
+    if is_tensor(labels) or values.dtype.kind == "f":
+        return like_input(np.where(rows, np.nan, values), labels)
+    return np.where(rows, np.array(None), values.astype(object))
 
 
 def describe_batch(group_sizes: Sequence[int], shift: float, shifts: dict[Hashable, float]) -> str:
