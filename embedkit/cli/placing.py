@@ -19,7 +19,7 @@ from embedkit.io.tables.values import as_keys
 from embedkit.novelty.explain import explain
 from embedkit.strategies.frozen import BatchPlacement, FrozenMap, Placement, ReferenceEstimator
 from embedkit.strategies.frozen.batch.result import describe_batch
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 _EXPLAINED_GROUPS = 10
 _NAMED_COLUMNS = 5

@@ -13,7 +13,7 @@ from embedkit.data.types import Matrix, MatrixLike
 from embedkit.io.tables.results import coordinate_columns
 from embedkit.io.tables.table import abridged
 from embedkit.strategies.placement import Placement
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 _MOST_CAUSES = 3
 _LEAST_SHARE = 0.5  # of the leading column's, for another to be named beside it

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from embedkit.io import pumps
+from embedkit.io import sample_pumps
 from embedkit.io.tables.write import table_writer
 
 FILES = ("digits.csv", "new-digits.csv", "motors.csv", "motors-next.csv", "pumps.csv", "pumps-later.csv")
@@ -80,8 +80,11 @@ def write_samples(folder: Path) -> None:
     )
     split = (_HOURS - _LATER_HOURS) * _MOTORS
     tables = [reference.table("ref-"), new.table("new-"), fleet.slice(0, split), fleet.slice(split)]
-    minutes = pumps.minutes()
-    tables += [pumps.take(minutes, count) for count in (pumps.ORDINARY_MINUTES, pumps.CYCLE_MINUTES)]
+    minutes = sample_pumps.minutes()
+    tables += [
+        sample_pumps.take(minutes, count)
+        for count in (sample_pumps.ORDINARY_MINUTES, sample_pumps.CYCLE_MINUTES)
+    ]
     for name, table in zip(FILES, tables, strict=True):
         with table_writer(folder / name) as write:
             write(table)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from embedkit.core.atomic import locked
 from embedkit.monitor.monitor import Monitor
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 SECONDS_BETWEEN_SAVES = 5.0
 

@@ -20,7 +20,7 @@ from embedkit.monitor.events import Event
 from embedkit.monitor.report import Report, spread
 from embedkit.monitor.state import Outcome, State
 from embedkit.monitor.units import UnitId
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 MAX_UNITS = 10_000
 MAX_EVENTS = 1000

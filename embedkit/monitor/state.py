@@ -17,7 +17,7 @@ from embedkit.monitor.events import ONSET_READINGS, Event, EventLog
 from embedkit.monitor.evidence import Evidence, Memory
 from embedkit.monitor.units import Units, with_rows
 from embedkit.strategies.placement import Placement
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 _LARGEST = 1e100  # its square is finite
 

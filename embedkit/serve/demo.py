@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from embedkit.core.extras import require
-from embedkit.io import pumps
+from embedkit.io import sample_pumps
 from embedkit.serve.server import Server
 from embedkit.strategies.standard import TSNE
 
@@ -22,9 +22,9 @@ def live_demo(say: Callable[[str], None]) -> Iterator[Server]:
     """Serves on a free port of this machine, and leaves no file behind."""
     for package in ("fastapi", "pandas"):
         require(package, "serve")
-    readings = pumps.minutes()
-    ordinary = pumps.take(readings, pumps.ORDINARY_MINUTES).to_pandas()
-    model = TSNE(scale=True).fit(ordinary[list(pumps.SENSORS)], groups=ordinary["pump"])
+    readings = sample_pumps.minutes()
+    ordinary = sample_pumps.take(readings, sample_pumps.ORDINARY_MINUTES).to_pandas()
+    model = TSNE(scale=True).fit(ordinary[list(sample_pumps.SENSORS)], groups=ordinary["pump"])
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "pumps.npz"))
         with Server(path, port=0, id_column="pump", time_column="time", state=None, say=say) as server:

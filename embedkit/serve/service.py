@@ -16,7 +16,7 @@ from embedkit.io.stream.rows import Rows
 from embedkit.io.tables.table import Choice, ReadOptions
 from embedkit.monitor import Event, Monitor
 from embedkit.serve.history import History
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 MAX_ROWS = 100_000  # in one request
 _MOST_DRAWN = 50_000

@@ -149,8 +149,10 @@ def test_a_doubtful_map_is_not_adopted(cli, models):
 
 
 def test_a_reference_is_a_model_or_a_table_whatever_its_name(cli, models):
-    Path("atlas").write_bytes((models / "fit.npz").read_bytes())
-    np.savez("points.npz", embedkit.load("atlas").embedding_)
+    model = embedkit.load(models / "fit.npz")
+    del model.annotations_  # labels would name the clusters, which bare points cannot
+    model.save("atlas")
+    np.savez("points.npz", model.embedding_)
     for reference in ("atlas", "points.npz"):
         cli(f"plot {models}/train.csv --reference {reference} -o {reference}.html")
     assert Path("atlas.html").read_bytes() == Path("points.npz.html").read_bytes()

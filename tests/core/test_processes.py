@@ -220,7 +220,7 @@ def test_refusals_under_a_memory_cap(tmp_path):
             DynamicTSNE(perplexity=5000), DynamicTSNE(n_components=100_000), FrozenMap(perplexity=29_000),
         ):
             try:
-                model.fit(X, X[:, :2])
+                model.fit(X, X[:, :2] if isinstance(model, FrozenMap) else None)
             except MemoryError as error:
                 print("needs about" in str(error))
     """

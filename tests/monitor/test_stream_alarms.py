@@ -12,11 +12,14 @@ import pytest
 import embedkit
 from embedkit.cli import run
 from embedkit.core.atomic import locked
-from embedkit.io import pumps
+from embedkit.io import sample_pumps
 
-SENSORS = list(pumps.SENSORS)
-_minutes = pumps.minutes()
-ORDINARY, LATER = (pumps.take(_minutes, n).to_pandas() for n in (pumps.ORDINARY_MINUTES, pumps.CYCLE_MINUTES))
+SENSORS = list(sample_pumps.SENSORS)
+_minutes = sample_pumps.minutes()
+ORDINARY, LATER = (
+    sample_pumps.take(_minutes, n).to_pandas()
+    for n in (sample_pumps.ORDINARY_MINUTES, sample_pumps.CYCLE_MINUTES)
+)
 KEYS = "--id pump --time time"
 
 

@@ -17,7 +17,7 @@ from embedkit.monitor.batch import Batch
 from embedkit.monitor.checkpoint import Checkpoint
 from embedkit.monitor.report import spread
 from embedkit.monitor.state import Outcome
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 _LONGEST_KEY = 256  # ids and times are kept, so their size must be bounded
 _UNREADABLE = (ValueError, TypeError, OverflowError)

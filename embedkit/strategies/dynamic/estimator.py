@@ -43,7 +43,7 @@ from embedkit.strategies.dynamic.problem import Solution
 from embedkit.strategies.dynamic.results import Steps, SweepPoint, set_output_in_long_form, sweep_point
 from embedkit.strategies.dynamic.settings import default_stability
 from embedkit.strategies.dynamic.signal.model import SignalModel
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 
 @set_output_in_long_form

@@ -28,7 +28,7 @@ from embedkit.strategies.frozen.batch.extension import extended, extended_annota
 from embedkit.strategies.frozen.batch.placing import Batches, PlacedBatch, place_batch
 from embedkit.strategies.frozen.batch.result import BatchPlacement
 from embedkit.strategies.frozen.reference import ReferenceMap
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 
 class ReferenceEstimator(PlacingEstimator):

@@ -35,7 +35,7 @@ from embedkit.strategies.parametric.model import Model
 from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
 from embedkit.strategies.parametric.settings import NetworkSettings
 from embedkit.strategies.parametric.stream import Drift, StreamBatch, is_row, read_item
-from embedkit.strategies.placing import PlacingEstimator
+from embedkit.strategies.placing_estimator import PlacingEstimator
 
 _VOTERS = 5
 

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 
-from embedkit.io.tables.formats import arrays, delimited, json_lines, learning, parquet, single_cell, workbook
+from embedkit.io.tables.formats import (
+    arrays,
+    delimited,
+    json_lines,
+    libsvm_arff,
+    parquet,
+    single_cell,
+    workbook,
+)
 from embedkit.io.tables.table import Block
 from embedkit.io.tables.text import Source
 
@@ -17,8 +25,8 @@ FORMATS: dict[Callable[[Source], Iterator[Block]], tuple[str, str | None]] = {
     arrays.read_matrix_market: (r"mtx(\.\w+)?", None),
     single_cell.read_cells: ("h5ad|h5|zarr", None),
     single_cell.read_fcs: ("fcs", None),
-    learning.read_arff: ("arff", r"(?i)(\s*%.*\n)*+\s*@relation"),
-    learning.read_libsvm: ("libsvm", learning.LIBSVM_START),
+    libsvm_arff.read_arff: ("arff", r"(?i)(\s*%.*\n)*+\s*@relation"),
+    libsvm_arff.read_libsvm: ("libsvm", libsvm_arff.LIBSVM_START),
     json_lines.read_json: ("jsonl?|ndjson", r'\s*(\{\s*"|\[\s*[\[{]|\[\s*-?\d[^\]\n]*\]\s*\n)'),
 }
 
