@@ -68,7 +68,7 @@ def test_the_cost_falls_through_the_weights_of_the_mlp_alone():
     start = Untrained()
     regions = start.network.regions
     before, frozen = start.exact_cost(), copy.deepcopy(regions.state_dict())
-    stage = Stage(30, 64, 0.015, start.generator, TrainingLog(None, None))
+    stage = Stage(60, 64, 0.015, start.generator, TrainingLog(None, None))
     costs = list(start.choice.descend(stage, list(start.network.bend.parameters()), n_fixed=len(regions)))
     assert costs[-1] < costs[0]
     assert all(torch.equal(value, frozen[name]) for name, value in regions.state_dict().items())

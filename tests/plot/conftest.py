@@ -36,7 +36,7 @@ def open_file(browser):
         contexts.append(browser.new_context(offline=True, **(PHONE if phone else DESKTOP)))
         contexts[-1].set_default_timeout(120_000)
         page, own = contexts[-1].new_page(), (path.as_uri(), "data:", "blob:")
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda problem: problems.append(problem))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
         page.goto(path.as_uri())

@@ -21,8 +21,8 @@ def open_live(browser):
 
     def open_url(url, query=""):
         page = context.new_page()
-        page.on("pageerror", problems.append)
-        page.on("dialog", problems.append)
+        page.on("pageerror", lambda problem: problems.append(problem))
+        page.on("dialog", lambda problem: problems.append(problem))
         page.on(
             "request", lambda sent: sent.url.startswith((url, "data:", "blob:")) or problems.append(sent.url)
         )
