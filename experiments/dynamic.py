@@ -222,14 +222,32 @@ def markov_states(frames: np.ndarray) -> np.ndarray:
     return best.predict(paths, lengths).reshape(n_units, n_readings).T
 
 
-def jumps_shown(Y: np.ndarray, truth: np.ndarray, old: np.ndarray, old_truth: np.ndarray) -> float:
-    """The share of switches whose unit lies among the new state's points by its third reading there."""
+def regions(Y: np.ndarray, old: np.ndarray, old_truth: np.ndarray) -> np.ndarray:
+    """For each point, the state whose points it lies among."""
     from sklearn.neighbors import KNeighborsClassifier
 
     region = KNeighborsClassifier(300).fit(old.reshape(-1, 2), old_truth.ravel())
-    shown = region.predict(Y.reshape(-1, 2)).reshape(truth.shape) == truth
+    return region.predict(Y.reshape(-1, 2)).reshape(Y.shape[:2])
+
+
+def ideal_filter(frames: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The likeliest state given the past, to one who knows the centres, noise and rate of switches."""
+    centres = np.array([frames[truth == state].mean(axis=0) for state in range(5)])
+    belief, likeliest = np.full((frames.shape[1], 5), 0.2), []
+    for frame in frames:
+        belief = belief * 79 / 80 + (1 - belief) / 320
+        belief *= np.exp(-np.square(frame[:, None] - centres).sum(axis=2) / 2)
+        belief /= belief.sum(axis=1, keepdims=True)
+        likeliest.append(belief.argmax(axis=1))
+    return np.array(likeliest)
+
+
+def jumps(shown: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """The share of switches shown by their third reading, and the false moves in 1,000 readings."""
     first, second, third = (truth[lag : len(truth) - 3 + lag] for lag in (1, 2, 3))
-    return float(shown[3:][(first != truth[:-3]) & (first == second) & (first == third)].mean())
+    in_time = (shown == truth)[3:][(first != truth[:-3]) & (first == second) & (first == third)]
+    is_false = (shown[1:] != shown[:-1]) & (shown[1:] != truth[1:]) & (shown[1:] != truth[:-1])
+    return in_time.mean(), 1000 * is_false.mean()
 
 
 def states(args: argparse.Namespace) -> None:
@@ -251,7 +269,8 @@ def states(args: argparse.Namespace) -> None:
                 np.nan if guess is None else adjusted_rand_score(true.ravel(), guess.ravel())
                 for true, guess in pairs
             ]
-            scores.append([count, *agreement, jumps_shown(Y, old, Y, old), jumps_shown(later, new, Y, old)])
+            online = *jumps(regions(later, Y, old), new), *jumps(ideal_filter(frames, truth)[600:], new)
+            scores.append([count, *agreement, jumps(regions(Y, Y, old), old)[0], *online])
         if distance == 4:
             plot.save(report.output_path("dynamic/states.png"), plot.View(Y, states=found))
         counts, *others = np.transpose(scores)
@@ -265,6 +284,9 @@ def states(args: argparse.Namespace) -> None:
         "ARI, update",
         "jumps shown",
         "jumps shown, update",
+        "false moves, update",
+        "jumps shown, ideal",
+        "false moves, ideal",
     ]
     report.print_table(header, rows)
 

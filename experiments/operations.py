@@ -50,6 +50,8 @@ def operations(n: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     fleet, frames = DynamicTSNE(), X[: n // 10] + 0.05 * X.reshape(10, -1, 50)
     yield "DynamicTSNE.fit, 3 frames of n / 10", lambda: fleet.fit(frames[:3])
     yield "update, n / 10 units", lambda: fleet.update(frames[3])
+    yield "its novelty_, which fits the detector", lambda: fleet.novelty_
+    yield "a later update, with novelty_", lambda: (fleet.update(frames[4]), fleet.novelty_)
     net = ParametricTSNE()
     yield "ParametricTSNE.fit, n / 10 rows", lambda: net.fit(X[: n // 10])
     yield "partial_fit, n / 10 unfamiliar rows", lambda: net.partial_fit(new + 1)

@@ -52,7 +52,7 @@ class MappingJob:
         outputs.check_rows(len(data.table))
         outputs.check_features(data.table.features)
         outputs.check_dimensions(mapping.n_components if adopted is None else adopted.shape[1])
-        groups = None if group is None else _groups(data, group)
+        groups = None if group is None else read_groups(data, group)
         return cls(
             data,
             data.labels(labels, never=group),
@@ -73,7 +73,7 @@ class MappingJob:
             self.outputs.draw([view(images=images, **options)])
 
 
-def _groups(data: Input, column: str) -> np.ndarray:
+def read_groups(data: Input, column: str) -> np.ndarray:
     groups = as_keys(data.column(column))
     if len(empty := np.flatnonzero(groups == "")):
         raise ValueError(f"--group {column} is empty in row {empty[0] + 1} of the data")

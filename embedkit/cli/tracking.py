@@ -10,6 +10,7 @@ import pyarrow as pa
 from embedkit import plot
 from embedkit.cli.console import say
 from embedkit.cli.inputs import Input
+from embedkit.cli.mapping import read_groups
 from embedkit.cli.options import Mapping, Reading
 from embedkit.cli.outputs import Outputs
 from embedkit.cli.pictures import row_options, saved_map_view, time_options
@@ -54,6 +55,7 @@ class TrackedFile:
     ids: np.ndarray | None
     times: Times | None
     missing: str
+    groups: np.ndarray | None
     model: "DynamicTSNE" = field(init=False)
     embedding: np.ndarray = field(init=False)
     old_map: plot.View | None = None
@@ -67,6 +69,7 @@ class TrackedFile:
         reading: Reading,
         columns: Columns,
         labels: list[str],
+        group: str | None,
         outputs: Outputs,
         use: "Mapping | DynamicTSNE",
     ) -> "TrackedFile":
@@ -75,7 +78,7 @@ class TrackedFile:
         unit, time, label = columns.id_column, columns.time_column, columns.label_column
         # Later files may lack the label. A model that knows its features by name carries it if it is there.
         choice = reading.choice(
-            [unit, time, *labels, None if hasattr(model, "feature_names_in_") else label], model
+            [unit, time, group, *labels, None if hasattr(model, "feature_names_in_") else label], model
         )
         source = Input.read(TableReader(path, reading.read_options(frames=True), choice), mapping)
         if unit is None and time is None:
@@ -92,7 +95,10 @@ class TrackedFile:
         times = as_times(source.column(time), source.reader.numbers, columns.time_format) if time else None
         label = select(labels, source.table.carried.column_names)[0] if labels else label
         columns = Columns(unit, time, columns.time_format, label)
-        return cls(source, columns, outputs, ids, times, "fill" if choice.missing == "fill" else "error")
+        missing = "fill" if choice.missing == "fill" else "error"
+        return cls(
+            source, columns, outputs, ids, times, missing, read_groups(source, group) if group else None
+        )
 
     def fit(self, arguments: dict[str, Any]) -> None:
         from embedkit import DynamicTSNE
@@ -100,9 +106,13 @@ class TrackedFile:
         self.model, table = DynamicTSNE(missing=self.missing, **arguments), self.source.table
         self._check_size(self.model)
         if n_frames := self._frames_of_stack():
-            embedding = self.model.fit_transform(table.features.reshape(n_frames, len(table) // n_frames, -1))
+            frames = table.features.reshape(n_frames, len(table) // n_frames, -1)
+            groups = None if self.groups is None else self.groups.reshape(frames.shape[:2])
+            embedding = self.model.fit_transform(frames, groups=groups)
         else:
-            embedding = self.model.fit_transform(table.named_features(), ids=self.ids, times=self.times)
+            embedding = self.model.fit_transform(
+                table.named_features(), ids=self.ids, times=self.times, groups=self.groups
+            )
         self.embedding = embedding.reshape(-1, embedding.shape[-1])
 
     def resume(self, model: "DynamicTSNE", extend: bool) -> bool:
@@ -115,7 +125,9 @@ class TrackedFile:
         self.judged = model._judged_rows(features, self.ids, self.times, extending=extend)
         if extend:
             self.model = model.extend(features, ids=self.ids, time=self.times)
-            self.embedding = self.model.embedding_[-len(self.model.rows_) :]
+            is_added, points = self.model.steps_.frame >= 0, self.model.embedding_
+            self.embedding = np.full((len(is_added), points.shape[1]), np.nan, points.dtype)
+            self.embedding[is_added] = points[len(points) - is_added.sum() :]
         else:
             self.embedding = model.update(features, ids=self.ids, time=self.times)
         assert self.model.novelty_ is not None

@@ -84,6 +84,14 @@ def test_resume_reports_a_new_state_draws_over_the_old_map_and_extends(track, dr
     for table in map(read, ["next.csv", "grown.csv"]):
         assert set(table.cause[31::3]) == {"flow"}
         assert table.cause.notna().equals(table.novelty > 0.99)
+    assert "Nothing is new" in track("later.csv --resume m.npz --model m.npz --extend -o again.csv").err
+
+
+def test_extend_adds_only_the_readings_that_the_map_lacks(track):
+    track(FIRST)
+    PUMPS[210:].to_csv("overlap.csv", index=False)
+    assert "Skipped 30" in track("overlap.csv --resume m.npz --model m.npz --extend -o grown.csv").err
+    np.testing.assert_allclose(load("m.npz").embedding_[240:], read("grown.csv")[XY], atol=1e-4)
 
 
 def test_readings_sent_again_lose_nothing(track):
@@ -95,6 +103,11 @@ def test_readings_sent_again_lose_nothing(track):
     assert set(read("next.csv").cause[31::3]) == {"flow"}
     assert "Nothing is new" in track("later.csv --resume m.npz --model m.npz -o next.csv").err
     assert Path("next.csv").read_bytes() == written
+
+
+def test_the_id_column_can_be_the_group(track):
+    track(f"{FIRST} --group pump")
+    assert np.bincount(load("m.npz").groups_).tolist() == [80, 80, 80]
 
 
 def test_a_second_run_on_one_model_is_refused(track):

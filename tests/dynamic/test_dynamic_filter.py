@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from fleets import fleet, long_form, machines, nearest_labels, radius, steps, wearing
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 from embedkit import DynamicTSNE
 from embedkit.io.samples import motors
-from embedkit.strategies.dynamic.signal.filtering import LevelFilter
+from embedkit.strategies.dynamic.signal.filtering import LevelFilter, Levels
 from embedkit.strategies.dynamic.signal.noise import NoiseAxes
 
 FILTER = LevelFilter(noise=np.array([1.0, 0.5]), drift=np.array([0.05, 0.2]), predictable=np.ones(2))
@@ -38,7 +38,12 @@ def test_the_filter_solves_its_model_from_both_sides_and_from_the_past():
     both_sides = FILTER.smoothed(readings, gaps, np.zeros(40, bool)).mean
     np.testing.assert_allclose(both_sides, least_squares(readings, gaps), atol=1e-4)
     past = FILTER.follow(
-        readings, gaps, np.zeros(40, int), np.zeros(40, bool), np.zeros((1, 4, 2), np.float32)
+        readings,
+        gaps,
+        np.zeros(40, int),
+        np.full(40, -1),
+        Levels(*np.empty((2, 0, 2))),
+        np.zeros((1, 4, 2), np.float32),
     )
     expected = [least_squares(readings[:stop], gaps[:stop])[-1] for stop in range(1, 41)]
     np.testing.assert_allclose(past, expected, atol=1e-4)
@@ -105,6 +110,16 @@ def test_a_jump_shows_within_three_readings_in_a_fit_and_in_updates(metric):
     new = model.update(frames[200:]).reshape(-1, 2)
     nearest = states[:200].ravel()[np.linalg.norm(new[:, None] - old, axis=2).argmin(axis=1)]
     assert (nearest == states[200:].ravel())[settled[200:].ravel()].mean() > 0.99
+
+
+def test_a_small_jump_shows_on_the_map_as_soon_as_in_the_states():
+    frames, truth = machines(n_readings=700, distance=3)
+    model = DynamicTSNE().fit(frames[:300])
+    old, new = model.embedding_.reshape(-1, 2), model.update(frames[300:]).reshape(-1, 2)
+    shown = model.embedding_states_.ravel()[cdist(new, old).argmin(axis=1)].reshape(400, 6)
+    switched = np.diff(model.states_, axis=0) != 0
+    assert switched.sum() == pytest.approx(np.count_nonzero(np.diff(truth[300:], axis=0)), rel=0.2)
+    assert (shown == model.states_)[1:][switched].mean() > 0.95
 
 
 def test_updates_use_the_past_alone():

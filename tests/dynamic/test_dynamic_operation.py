@@ -198,6 +198,31 @@ def test_extend_gives_a_new_state_an_island_and_moves_nothing(tmp_path):
         DynamicTSNE().fit(FRAMES).extend(FRAMES[0])
 
 
+@pytest.mark.parametrize("window", [None, 4])
+def test_extend_adds_no_reading_twice(window, tmp_path):
+    frames, per_point = machines()[0], window or 1
+    model = DynamicTSNE(window=window, callback=lambda progress: True).fit(frames[:200])
+    model.extend(frames[200:240], time=range(200, 240)).save(tmp_path / "m.npz")
+    grown = load(tmp_path / "m.npz")
+    again = grown.extend(frames[180:240], time=range(180, 240))
+    np.testing.assert_array_equal(again.embedding_, grown.embedding_)
+    assert again.n_skipped_ == 60 * 6
+    more = again.extend(frames[220:260], time=range(220, 260))
+    assert more.n_skipped_ == 20 * 6
+    assert len(more.embedding_) == len(more.embedding_states_) == 260 * 6 // per_point
+    assert np.isfinite(more.embedding_).all()
+
+
+def test_novelty_is_that_of_the_readings_and_the_limit_at_the_update():
+    frames = fleet(n_frames=6)[0]
+    model = DynamicTSNE(callback=lambda progress: True).fit(frames[:5])
+    read_at_once, buffer = deepcopy(model), frames[5].copy()
+    read_at_once.update(frames[5])
+    model.update(buffer)
+    buffer += 3
+    np.testing.assert_array_equal(model.calibrate(buffer).score_, read_at_once.score_)
+
+
 @pytest.mark.parametrize("scope", ["frame", "pooled"])
 def test_other_units_are_not_novel_but_a_strange_reading_is(scope):
     frames = fleet(n_frames=12, n_units=240)[0]
@@ -207,6 +232,22 @@ def test_other_units_are_not_novel_but_a_strange_reading_is(scope):
     assert (model.novelty_ > 0.99).mean() < 0.05
     assert model.score_.argmax() == 719 and model.score_[-1] > 1
     assert model.contributions(frames[-1, -1:]).argmax() == 4
+
+
+@pytest.mark.parametrize("form", ["stack", "list", "long", "windows"])
+def test_groups_calibrate_novelty_for_units_that_join(form):
+    rng, ids = np.random.default_rng(0), np.arange(40)
+    frames = rng.normal(size=(80, 10)) + rng.normal(0, 0.2, (24, 80, 10))
+    X, units, times = long_form(frames[:, :40])
+    model = DynamicTSNE(window=4 if form == "windows" else None, callback=lambda progress: True)
+    if form == "long":
+        model.fit(X, ids=units, times=times, groups=units)
+    else:
+        model.fit(list(frames[:, :40]), groups=[ids] * 24 if form == "list" else ids)
+    frames[:, -1] += 10
+    model.update(frames[:, 40:], ids=ids + 40)
+    flagged = model.novelty_.reshape(-1, 40) > 0.99
+    assert flagged[:, -1].all() and flagged[:, :-1].mean() < 0.08
 
 
 def test_place_leaves_a_pooled_model_as_it_is():

@@ -47,6 +47,15 @@ def test_units_with_levels_of_their_own_are_no_states_and_spikes_do_not_flicker(
     assert adjusted_rand_score(np.tile(labels, 12), model.states_.ravel()) == 1
 
 
+@pytest.mark.parametrize("noise", [0, 0.2])
+@pytest.mark.parametrize("width", [2, 3])
+def test_still_units_at_the_edge_of_their_group_are_no_state(width, noise):
+    rng, labels = np.random.default_rng(0), np.arange(240) % 3
+    homes = 10 * np.eye(3, width)[labels] + rng.normal(size=(240, width))
+    model = states_only().fit(homes + noise * rng.normal(size=(12, 240, width)))
+    assert adjusted_rand_score(np.tile(labels, 12), model.states_.ravel()) == 1
+
+
 def test_a_rare_state_is_found_among_many_readings():
     X = np.random.default_rng(0).normal(size=(20_000, 3))
     X[9000:9020] += 15

@@ -8,6 +8,7 @@ import typer
 from embedkit.cli.console import say
 from embedkit.cli.options import (
     Data,
+    Group,
     Labels,
     Machine,
     Mapping,
@@ -56,6 +57,7 @@ def track(
     time: Time = None,
     time_format: TimeFormat = None,
     label: Labels = None,
+    group: Group = None,
     episodes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Table to write: each unit's stays in a state.")
     ] = None,
@@ -81,7 +83,7 @@ def track(
     check_targets([outputs.model, episodes, changes], [])
     for path in filter(None, (episodes, changes)):
         check_table_target(path)
-    if resume and (tracking.arguments() or mapping != Mapping()):
+    if resume and (tracking.arguments() or group or mapping != Mapping()):
         raise ValueError("a resumed model keeps its settings: leave out the options that shape the map")
     if resume and changes:
         raise ValueError("--changes describes a fit; with --resume, see --episodes and the column input_step")
@@ -95,7 +97,7 @@ def track(
             raise ValueError(f"{resume} was saved without states: track its readings again for --episodes")
         outputs.check_dimensions(model.n_components if model else mapping.n_components)
         columns = Columns(unit, time, time_format, None).as_before(model)
-        tracked = TrackedFile.read(data, reading, columns, label or [], outputs, model or mapping)
+        tracked = TrackedFile.read(data, reading, columns, label or [], group, outputs, model or mapping)
         if model is None:
             tracked.fit(
                 {"perplexity": None} | tracking.arguments() | mapping.arguments() | machine.arguments()

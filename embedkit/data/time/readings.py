@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
+from embedkit.data.labels import on_host
 from embedkit.data.time.timeline import Timeline, split_frames, timeline_of_frames
 from embedkit.data.time.times import Times
 from embedkit.data.types import Matrix, MatrixLike, Output, VectorLike
@@ -58,6 +59,15 @@ class Readings:
         if times is not None and not isinstance(times, list | tuple | Times) and np.ndim(times) == 0:
             times = Times.parse(times if hasattr(times, "ndim") else [times])[np.zeros(n_rows, int)]
         return Timeline.of(n_rows, ids, times, repeats=repeats)
+
+    def for_each_row(self, labels: VectorLike) -> VectorLike:
+        """Labels that are given as ids are: for frames, one sequence for all or one for each."""
+        if labels is None or self.sizes is None:
+            return labels
+        is_nested = len(labels) and np.ndim(next(iter(labels))) == 1
+        return np.concatenate(
+            [on_host(part) for part in (labels if is_nested else [labels] * len(self.sizes))]
+        )
 
     @property
     def index_ids(self) -> list[np.ndarray] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import wraps
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,9 +14,10 @@ from embedkit.affinity.neighbors.steps import step_lengths
 from embedkit.core.arguments import check_number
 from embedkit.core.device import DeviceLike, computing, resolve_device
 from embedkit.core.progress import Callback, reporting
-from embedkit.data.labels import on_host
+from embedkit.data.labels import group_codes, on_host
 from embedkit.data.missing import check_missing
 from embedkit.data.time.fingerprints import Fingerprints
+from embedkit.data.time.points import Points
 from embedkit.data.time.readings import Readings
 from embedkit.data.time.tables import Changes, Episodes, Transitions
 from embedkit.data.time.timeline import Timeline
@@ -32,9 +34,9 @@ from embedkit.data.types import (
     is_sparse,
 )
 from embedkit.data.validation import device_of, like_input
-from embedkit.novelty.detector import Detector
+from embedkit.novelty.detector import Assessment, Detector
 from embedkit.strategies.dynamic.online import history
-from embedkit.strategies.dynamic.online.arrivals import Arrival, UnitNames, sort_out
+from embedkit.strategies.dynamic.online.arrivals import Arrival, UnitNames, Unjudged, sort_out
 from embedkit.strategies.dynamic.online.extension import move_units, with_readings
 from embedkit.strategies.dynamic.online.last_readings import LastReadings
 from embedkit.strategies.dynamic.online.state import Mapped, UpdateState
@@ -129,7 +131,7 @@ class DynamicTSNE(PlacingEstimator):
     steps_ : Steps
         How far each row of the latest fit or update moved.
     novelty_, score_ : ndarray or None
-        For each row of the latest update, as in `Placement`.
+        For each row of the latest update, as in `Placement`. They are worked out when first read.
     rows_ : ndarray
         For each row of the latest result, its row of the input: with `window`, the window's last sample.
     n_skipped_ : int
@@ -157,8 +159,8 @@ class DynamicTSNE(PlacingEstimator):
     """
 
     _saved = (
-        "embedding_", "scope_", "stability_", "kl_divergence_", "n_iter_", "n_frames_", "steps_", "novelty_",
-        "score_", "states_", "embedding_states_", "n_states_", "new_states_", "episodes_", "transitions_",
+        "embedding_", "scope_", "stability_", "kl_divergence_", "n_iter_", "n_frames_", "steps_",
+        "states_", "embedding_states_", "n_states_", "new_states_", "episodes_", "transitions_",
         "changes_", "rows_", "n_skipped_",
     )  # fmt: skip
     _parts: ClassVar = {
@@ -168,21 +170,22 @@ class DynamicTSNE(PlacingEstimator):
         "signal": "_signal",
         "windows": "_windows",
         "fingerprints": "_fingerprints",
+        "on_map": "_on_map",
     }
 
     # A model of format 1 has none of these.
     _signal: SignalModel | None = None
     _windows: WindowBuffer | None = None
-    _fingerprints = Fingerprints()
+    _fingerprints = Fingerprints()  # of the readings taken in, ...
+    _on_map = Fingerprints()  # ... and of those among a pooled map's own points
     _index_ids: np.ndarray | None = None
     states_: Output = None
     embedding_states_: Output = None
     episodes_: Episodes | None = None
     transitions_: Transitions | None = None
     changes_: Changes | None = None
-    novelty_: np.ndarray | None = None
-    score_: np.ndarray | None = None
     n_states_ = 0
+    _assessment: Assessment | Unjudged | None = None
 
     def __init__(
         self,
@@ -230,7 +233,13 @@ class DynamicTSNE(PlacingEstimator):
         self.callback = callback
 
     def fit(
-        self, X: MatrixLike, y: VectorLike = None, *, ids: VectorLike = None, times: VectorLike = None
+        self,
+        X: MatrixLike,
+        y: VectorLike = None,
+        *,
+        ids: VectorLike = None,
+        times: VectorLike = None,
+        groups: VectorLike = None,
     ) -> Self:
         """Map readings over time.
 
@@ -245,6 +254,9 @@ class DynamicTSNE(PlacingEstimator):
             for all or one for each; without it, rows match by a data frame's index, or by position.
         times : array-like, default=None
             One for each row in long form, or for each frame. By default each unit's readings count 0, 1, ...
+        groups : array-like, default=None
+            Labels in the form of `ids`, such as the ids themselves or each unit's site. Novelty is then
+            calibrated for readings of further groups, and not for later readings of the fitted units.
 
         Returns
         -------
@@ -254,13 +266,16 @@ class DynamicTSNE(PlacingEstimator):
             raise ValueError("The second argument is scikit-learn's y, which is not used. Write ids=...")
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
             readings, rows = self._read(X, ids, times)
+            codes = group_codes(readings.for_each_row(groups), len(rows.unit))
             prepared = prepare(self, readings, rows)
             problem, points = prepared.problem, prepared.points
             solution = problem.solve(problem.settings.stability, callback, points.of_row)
             map_steps = step_lengths(solution.points, points.timeline.previous)
             self.episodes_ = Episodes.of(points.timeline, prepared.states)
             self._keep_for_updates(prepared, solution, self.episodes_)
+            self._judge_by(prepared.points, None if codes is None else codes[prepared.rows])
             self._fingerprints = Fingerprints().including(rows, readings.values)
+            self._on_map = self._fingerprints if problem.settings.pooled else Fingerprints()
         self._n_unnamed_units, self._index_ids = UnitNames.of(readings, ids)
 
         result_ids = rows.ids[prepared.rows]
@@ -273,11 +288,17 @@ class DynamicTSNE(PlacingEstimator):
         self.scope_ = "pooled" if problem.settings.pooled else "frame"
         self.stability_ = problem.settings.stability
         self.kl_divergence_, self.n_iter_ = solution.kl_divergence, solution.n_iter
-        self.novelty_ = self.score_ = None
+        self._assessment = None
         return self
 
     def fit_transform(
-        self, X: MatrixLike, y: VectorLike = None, *, ids: VectorLike = None, times: VectorLike = None
+        self,
+        X: MatrixLike,
+        y: VectorLike = None,
+        *,
+        ids: VectorLike = None,
+        times: VectorLike = None,
+        groups: VectorLike = None,
     ) -> Output:
         """As `fit`, and return the coordinates.
 
@@ -286,7 +307,7 @@ class DynamicTSNE(PlacingEstimator):
         embedding : ndarray, tensor or list
             In the form of X: a stack, a list, or one row per row. With `window`, one row per window.
         """
-        return deepcopy(self.fit(X, y, ids=ids, times=times).embedding_)
+        return deepcopy(self.fit(X, y, ids=ids, times=times, groups=groups).embedding_)
 
     def update(self, X: MatrixLike, *, ids: VectorLike = None, time: VectorLike = None) -> Output:
         """Map further readings without moving the past.
@@ -308,15 +329,14 @@ class DynamicTSNE(PlacingEstimator):
         """
         check_is_fitted(self)
         with computing(self.n_jobs), reporting(self.callback, self.verbose, "dynamic t-SNE") as callback:
-            arrival = self._arrival(X, ids, time, self._fingerprints)
+            arrival = self._arrival(X, ids, time, extending=False)
             n_states, timeline = self.n_states_, arrival.points.timeline
             if len(timeline.unit):
                 self._update_state.check_order(self._last_readings, timeline)
-            score, novelty = self._assess(arrival)
             mapped, states = self._take_in(arrival, callback)
         self._windows, self._fingerprints = arrival.windows, arrival.fingerprints
         embedding = self._report(arrival, mapped, states)
-        self.score_, self.novelty_, self.new_states_ = score, novelty, np.arange(n_states, self.n_states_)
+        self._assessment, self.new_states_ = Unjudged.of(arrival), np.arange(n_states, self.n_states_)
         return embedding
 
     def extend(self, X: MatrixLike, *, ids: VectorLike = None, time: VectorLike = None) -> Self:
@@ -324,6 +344,7 @@ class DynamicTSNE(PlacingEstimator):
 
         The readings count as ordinary from then on. They are taken in as by `update`, which skips those
         it knows: the usual course is to update, see a new state, and extend with the same readings and times.
+        Readings that the map holds already, with these ids, times and values, are not added again.
 
         Parameters
         ----------
@@ -341,12 +362,34 @@ class DynamicTSNE(PlacingEstimator):
             raise ValueError("Only a pooled map that has states can grow. Fit again, with scope='pooled'.")
         grown = deepcopy(self)
         with computing(self.n_jobs):
-            arrival = self._arrival(X, ids, time, None)
-            if not len(arrival.of_row):
+            arrival = self._arrival(X, ids, time, extending=True)
+            if not (len(arrival.of_row) or arrival.n_skipped):
                 raise ValueError("X has no readings to extend the map with.")
             grown.update(X, ids=ids, time=time)
-            grown._grow(arrival)
+            grown.embedding_ = like_input(_as_rows(grown.embedding_, 2), arrival.readings.example)
+            grown.embedding_states_ = like_input(
+                _as_rows(grown.embedding_states_, 1), arrival.readings.example
+            )
+            if (arrival.of_row >= 0).any():
+                grown._grow(arrival)
         return grown
+
+    @property
+    def novelty_(self) -> np.ndarray | None:
+        """Of each row of the latest update; None after a fit."""
+        assessment = self._assessed()
+        return assessment and assessment.novelty
+
+    @property
+    def score_(self) -> np.ndarray | None:
+        """Of each row of the latest update; None after a fit."""
+        assessment = self._assessed()
+        return assessment and assessment.score
+
+    @wraps(PlacingEstimator.calibrate)
+    def calibrate(self, X: MatrixLike) -> Self:
+        self._assessed()  # by the limit that held when those rows came
+        return super().calibrate(X)
 
     def windower(self) -> WindowBuffer | None:
         """An empty buffer that turns samples into the windows that `place` and `contributions` take.
@@ -396,41 +439,44 @@ class DynamicTSNE(PlacingEstimator):
         return readings, readings.timeline(ids, times, repeats=are_combined)
 
     def _keep_for_updates(self, prepared: Preparation, solution: Solution, episodes: Episodes) -> None:
-        points, n_components = prepared.points, prepared.problem.settings.n_components
+        n_components = prepared.problem.settings.n_components
         self._update_state = UpdateState.after(prepared.problem, solution)
         self._last_readings = history.after_fit(prepared, solution.points, episodes, self.missing == "fill")
         self._signal, self._windows = prepared.signal, prepared.windows
         # Callers bring samples, so those are the input that scikit-learn's attributes describe.
         self._adopt_space(prepared.space if self._windows is None else self._windows.samples, n_components)
         self.space_ = prepared.space
-        # New rows are judged one by one, and scatter more than the means of bins.
-        in_order = np.argsort(points.of_row, kind="stable")
-        self._prepare_detector(
-            points.row_values[in_order], units=points.timeline.unit[points.of_row[in_order]]
-        )
 
-    def _assess(self, arrival: Arrival) -> tuple[np.ndarray, np.ndarray]:
-        """Each result row's score and novelty."""
-        results = np.full((2, len(arrival.of_row)), np.nan, np.float32)
-        if (is_mapped := arrival.of_row >= 0).any():
-            results[:, is_mapped] = self.detector_.assess(arrival.points.row_values)
-        return results[0], results[1]
+    def _judge_by(self, points: Points, groups: np.ndarray | None) -> None:
+        """New rows are judged one by one, and scatter more than the means of bins."""
+        in_order = np.argsort(points.of_row, kind="stable")
+        units, groups = (
+            points.timeline.unit[points.of_row[in_order]],
+            None if groups is None else groups[in_order],
+        )
+        self._prepare_detector(points.row_values[in_order], groups=groups, units=units)
+
+    def _assessed(self) -> Assessment | None:
+        """Fitting the detector costs many updates, which a caller who wants only coordinates is spared."""
+        if isinstance(assessment := self._assessment, Unjudged):
+            with computing(self.n_jobs):
+                assessment = self._assessment = assessment.by(self.detector_)
+        return assessment
 
     def _judged_rows(self, X: MatrixLike, ids: VectorLike, time: VectorLike, extending: bool) -> Matrix:
         """The readings, or their windows, that the next `update` or `extend` would score."""
         with computing(self.n_jobs):
-            return self._arrival(X, ids, time, None if extending else self._fingerprints).points.row_values
+            return self._arrival(X, ids, time, extending).points.row_values
 
-    def _arrival(
-        self, X: MatrixLike, ids: VectorLike, time: VectorLike, seen: Fingerprints | None
-    ) -> Arrival:
-        """An update's points. Without `seen`, the rows are taken on their own, as a fit would take them."""
+    def _arrival(self, X: MatrixLike, ids: VectorLike, time: VectorLike, extending: bool) -> Arrival:
+        """An update's points. For `extending`, the rows are taken on their own, as a fit would take them."""
         space = self._fitted_space() if self._windows is None else self._windows.samples
         readings = Readings.of(X, space.columns, gaps=check_missing(self.missing, self.metric))
         space.check(readings.values, owner=type(self).__name__, finite=False)
         if ids is None:
             ids = UnitNames(self._n_unnamed_units, self._index_ids).for_rows(readings, self._last_readings)
-        windows = self._windows and (self._windows.copy() if seen else self._windows.emptied())
+        windows = self._windows and (self._windows.emptied() if extending else self._windows.copy())
+        seen = self._on_map if extending else self._fingerprints
         past = self._update_state, self._last_readings
         return sort_out(readings, ids, time, interval=self.interval, windows=windows, seen=seen, past=past)
 
@@ -445,14 +491,15 @@ class DynamicTSNE(PlacingEstimator):
         if self.missing == "fill" and not is_sparse(values):
             values, kept["recent"] = history.carry_over_gaps(past, timeline, values)
         features, states = self._fitted_space().apply(self._filled(values)), np.empty(0, np.int64)
+        switched = np.zeros(len(timeline.unit), bool)
         if signal is not None:
             signal, memory = signal.copy(), history.recall_memory(past, timeline.unit_ids, signal)
             gaps = path_gaps(state.gaps(past, timeline), state.statistics.gap)
-            features, _, states = signal.follow(features, gaps, timeline.unit, memory)
+            (features, _, states), switched = signal.follow(features, gaps, timeline.unit, memory)
             episodes = Episodes.of(timeline, states, history.open_episodes(past, timeline))
             kept |= history.state_fields(memory, episodes)
         device = resolve_device(self.device, len(timeline.unit), device_of(arrival.readings.example))
-        mapped = state.add(past, features, timeline, device, callback)
+        mapped = state.add(past, features, timeline, switched, device, callback)
         past.remember(timeline.unit_ids, **kept)
         if signal is not None:
             self._signal, self.episodes_ = signal, episodes
@@ -466,19 +513,20 @@ class DynamicTSNE(PlacingEstimator):
         features = self._fitted_space().apply(self._filled(along_paths(arrival.points)))
         tracked = signal.review(features[along], path_gaps(timeline.gaps, state.statistics.gap)[along])
         features, states = tracked.features[np.argsort(along)], tracked.states[np.argsort(along)]
-        old_points, old_states = _as_rows(self.embedding_, 2), _as_rows(self.embedding_states_, 1)
+        old_points, old_states = on_host(self.embedding_), on_host(self.embedding_states_)
         is_mapped = np.isin(np.arange(signal.n_states), old_states)
         state.reference, points = with_readings(state.reference, features, states, is_mapped)
         move_units(self._last_readings, state.reference, np.unique(states[~is_mapped[states]]))
 
-        self.score_, self.novelty_ = self._assess(arrival)
+        self._assessment = Unjudged.of(arrival).by(self.detector_)
         self.detector_ = self.detector_.including(arrival.points.row_values)
         self.episodes_ = Episodes.of(timeline, states)
         steps = state.settings.steps(features, timeline.previous), step_lengths(points, timeline.previous)
         self._report(arrival, Mapped(points, *steps), states)
-        example = arrival.readings.example
-        self.embedding_ = like_input(np.concatenate([old_points, arrival.per_row(points)]), example)
-        self.embedding_states_ = like_input(np.concatenate([old_states, arrival.per_row(states)]), example)
+        example, added = arrival.readings.example, arrival.of_row[arrival.of_row >= 0]
+        self._on_map = arrival.fingerprints
+        self.embedding_ = like_input(np.concatenate([old_points, points[added]]), example)
+        self.embedding_states_ = like_input(np.concatenate([old_states, states[added]]), example)
 
     def _report(self, arrival: Arrival, mapped: Mapped, states: np.ndarray) -> Output:
         """Set the attributes that describe the latest rows, and return their coordinates."""
@@ -511,11 +559,14 @@ class DynamicTSNE(PlacingEstimator):
         return Detector.of_features(rows, self._fitted_space(), state.settings.metric)
 
     def _export_state(self) -> dict[str, Any]:
-        return {**super()._export_state(), "last_readings": self._last_readings.to_arrays()}
+        own = {"novelty_": self.novelty_, "score_": self.score_}
+        return {**super()._export_state(), **own, "last_readings": self._last_readings.to_arrays()}
 
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
         self._last_readings = LastReadings.from_arrays(**state["last_readings"])
+        if state.get("novelty_") is not None:
+            self._assessment = Assessment(state.get("score_"), state["novelty_"])
 
 
 def _as_rows(result: Output, ndim: int) -> np.ndarray:

@@ -11,8 +11,9 @@ from embedkit.data.time.readings import Readings
 from embedkit.data.time.timeline import Timeline, parse_ids
 from embedkit.data.time.times import Interval
 from embedkit.data.time.windows import WindowBuffer
-from embedkit.data.types import Output, VectorLike
+from embedkit.data.types import Matrix, Output, VectorLike
 from embedkit.data.validation import like_input
+from embedkit.novelty.detector import Assessment, Detector
 from embedkit.strategies.dynamic.online.last_readings import LastReadings
 from embedkit.strategies.dynamic.online.state import UpdateState
 
@@ -76,6 +77,24 @@ class Arrival:
         return self.readings.in_input_form(self.per_row(values))
 
 
+class Unjudged(NamedTuple):
+    """An update's readings, kept until their novelty is asked for."""
+
+    values: Matrix
+    is_mapped: np.ndarray  # for each result row
+
+    @classmethod
+    def of(cls, arrival: Arrival) -> "Unjudged":
+        return cls(arrival.points.row_values.copy(), arrival.of_row >= 0)  # the caller may reuse its array
+
+    def by(self, detector: Detector) -> Assessment:
+        """NaN for a row that was skipped."""
+        results = np.full((2, len(self.is_mapped)), np.nan, np.float32)
+        if self.is_mapped.any():
+            results[:, self.is_mapped] = detector.assess(self.values)
+        return Assessment(*results)
+
+
 def sort_out(
     readings: Readings,
     ids: VectorLike,
@@ -83,16 +102,12 @@ def sort_out(
     *,
     interval: Interval | None,
     windows: WindowBuffer | None,
-    seen: Fingerprints | None,
+    seen: Fingerprints,
     past: tuple[UpdateState, LastReadings],
 ) -> Arrival:
     """Skip the rows in `seen` and push the others into `windows`. Rows without times get the next ones."""
     (state, last_readings), values = past, readings.values
-    is_timed, is_long, seen = (
-        time is not None and values.shape[0] > 0,
-        readings.sizes is None,
-        seen or Fingerprints(),
-    )
+    is_timed, is_long = time is not None and values.shape[0] > 0, readings.sizes is None
     # In the frame scope, a single table without times is a single frame.
     untimed = 0 if is_long and not state.settings.pooled and windows is None else None
     given = readings.timeline(

@@ -17,6 +17,7 @@ class LastReadings:
         self._slots: dict[str, int] = {}
         self._features: dict[int, Matrix] = {}
         self._fields: dict[str, np.ndarray] = {}  # with room for more units
+        self._found = np.empty(0), np.empty(0, np.int64)  # the ids last looked up, and their slots
 
     def knows(self, ids: np.ndarray) -> np.ndarray:
         return self._find(ids) >= 0
@@ -35,10 +36,14 @@ class LastReadings:
         return stack_rows([self._features[s] if s >= 0 else default[i : i + 1] for i, s in enumerate(slots)])
 
     def remember(self, ids: np.ndarray, features: Matrix | None = None, **fields: np.ndarray) -> None:
-        slots = [self._slots.setdefault(key, len(self._slots)) for key in id_keys(ids)]
+        slots = self._find(ids)
+        if (is_new := slots < 0).any():
+            slots[is_new] = [self._slots.setdefault(key, len(self._slots)) for key in id_keys(ids[is_new])]
         if features is not None:
             # Copies, since a view would keep its whole frame alive.
-            self._features |= {slot: features[row : row + 1].copy() for row, slot in enumerate(slots)}
+            self._features |= {
+                slot: features[row : row + 1].copy() for row, slot in enumerate(slots.tolist())
+            }
         for name, values in fields.items():
             field = self._with_room(self._fields.get(name, values[:0]), values)
             field[slots] = values
@@ -57,7 +62,12 @@ class LastReadings:
         return last_readings
 
     def _find(self, ids: np.ndarray) -> np.ndarray:
-        return np.array([self._slots.get(key, -1) for key in id_keys(ids)], np.int64)
+        """An update asks for the same units many times. `remember` fills in the result's new slots."""
+        found = self._found
+        if not (ids.dtype == found[0].dtype and np.array_equal(ids, found[0])):
+            slots = np.array([self._slots.get(key, -1) for key in id_keys(ids)], np.int64)
+            found = self._found = ids.copy(), slots
+        return found[1]
 
     def _with_room(self, field: np.ndarray, values: np.ndarray) -> np.ndarray:
         dtype = np.result_type(field, values)

@@ -32,6 +32,7 @@ from embedkit.strategies.frozen.reference import ReferenceMap
 
 _SCHEDULE = [Phase(30, momentum=0.8), Phase(10, momentum=0.5)]
 _ORDINARY_STIFFNESS = 0.25
+_CLEAR_JUMP = 2  # times the shortest
 _JITTER = 0.01  # parts newcomers that start from the same landmark
 
 
@@ -122,8 +123,8 @@ class UpdateState:
         return gaps
 
     def add(
-        self, last_readings: LastReadings, features: Matrix, timeline: Timeline, device: torch.device,
-        callback: Callback | None,
+        self, last_readings: LastReadings, features: Matrix, timeline: Timeline, switched: np.ndarray,
+        device: torch.device, callback: Callback | None,
     ) -> Mapped:  # fmt: skip
         """Map readings that are sorted by frame, and remember each unit's last."""
         settings, ids, n = self.settings, timeline.unit_ids, features.shape[0]
@@ -139,15 +140,17 @@ class UpdateState:
         wanted = np.zeros((n, settings.n_components), np.float32)
         if self.guide is not None:
             wanted[:] = self.guide.wanted(features, rows[previous[:n]], steps, statistics)
+        # The filter has gone part of the way before a switch is certain, so its last step looks ordinary.
+        judged = np.where(switched, np.maximum(steps, _CLEAR_JUMP * statistics.jump), steps)
         links = Links(
-            previous[:n], statistics.stiffness(settings.stability, settings.weights, steps, gaps), wanted
+            previous[:n], statistics.stiffness(settings.stability, settings.weights, judged, gaps), wanted
         )
         if self.reference is not None:
             points = place_paths(self.reference, features, timeline.path_order, links, last_points, callback)
             # Units may report one by one for the latest frame.
             self.n_frames += timeline.n_frames - int(timeline.frame_times.values[0] == self.last_time[0])
         else:
-            steady = (links.previous >= 0) & ~statistics.strayed(steps)
+            steady = (links.previous >= 0) & ~statistics.strayed(judged)
             points = np.concatenate([np.zeros_like(wanted), last_points])
             for frame in np.split(np.arange(n), timeline.frame_sizes.cumsum()[:-1]):
                 springs = _Springs(

@@ -1,6 +1,5 @@
 """Groups of filtered readings that have empty space between them: the candidates for states."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,8 @@ _ROWS_PER_AXIS = 3  # that a group's covariance needs
 _HORIZON = 1000  # readings, whose drift is added to that covariance
 _RIDGE = 0.02
 _FLEET = 6  # units; fewer do not show how much units differ anyway
+_EDGE = 1.3  # times the separation: so far out lie the last few of a crowd
+_MOST_UNITS = 100  # whose spacing is measured
 _LIKE_UNITS = 3
 _LONG_AGO = 50  # readings
 _UNIT_SPACINGS = 2.5
@@ -60,17 +61,15 @@ def distinct_groups(
     are `separation` standard deviations apart. The halves of a Gaussian are 2.7 apart, those of a line 3.5.
     """
     from scipy.cluster.hierarchy import fcluster, ward
-    from scipy.spatial.distance import pdist
 
     points = levels[sample.rows].astype(np.float64)
-    distances = pdist(points)
     if start is None:
         # Cut by size, not by height, or one far-flung fault would take all the pieces.
-        tree, size = ward(distances), np.clip(len(points) // 10, _FEWEST_ROWS, _PIECE_ROWS)
+        tree, size = ward(points), np.clip(len(points) // 10, _FEWEST_ROWS, _PIECE_ROWS)
         pieces = fcluster(tree, size, "monocrit", monocrit=tree[:, 3].copy())
     else:
         pieces = start[sample.rows]
-    groups = _Groups(points, _numbered(pieces), sample, separation, _unit_spacing(distances, sample))
+    groups = _Groups(points, _numbered(pieces), sample, separation, _unit_spacing(points, sample))
     label = groups.joined()
     sizes = np.bincount(label)
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
@@ -82,20 +81,23 @@ def _numbered(codes: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_inverse=True)[1]
 
 
-def _unit_spacing(distances: np.ndarray, sample: Sample) -> float:
+def _unit_spacing(points: np.ndarray, sample: Sample) -> float:
     """How near a unit usually comes to the few that are most like it, less how near it comes to its past."""
-    from scipy.spatial.distance import squareform
+    from scipy.spatial.distance import cdist
 
     firsts = np.flatnonzero(np.diff(sample.unit, prepend=-1))
     if len(firsts) < _FLEET:
         return 0.0
-    table = squareform(distances)
-    for first, stop in pairwise([*firsts, len(table)]):
-        rows = sample.rows[first:stop]
-        table[first:stop, first:stop][np.abs(rows[:, None] - rows) < _LONG_AGO] = np.inf
-    closest = np.minimum.reduceat(np.minimum.reduceat(table, firsts, axis=1), firsts)
-    to_own = np.median(np.nan_to_num(closest.diagonal(), posinf=0))
-    np.fill_diagonal(closest, np.inf)
+    units, bounds = sample_rows(len(firsts), _MOST_UNITS), np.append(firsts, len(points))
+    closest = np.empty((len(units), len(firsts)))
+    for row, unit in enumerate(units):
+        own = slice(bounds[unit], bounds[unit + 1])
+        table = cdist(points[own], points)
+        table[:, own][np.abs(sample.rows[own, None] - sample.rows[own]) < _LONG_AGO] = np.inf
+        closest[row] = np.minimum.reduceat(table.min(axis=0), firsts)
+    itself = np.arange(len(units)), units
+    to_own = np.median(np.nan_to_num(closest[itself], posinf=0))
+    closest[itself] = np.inf
     to_others = np.median(np.partition(closest, _LIKE_UNITS - 1)[:, _LIKE_UNITS - 1])
     return float(np.sqrt(max(to_others**2 - to_own**2, 0)))
 
@@ -111,15 +113,19 @@ class _Groups:
         count, width = label.max() + 1, points.shape[1]
         self.means, self.covariances = np.empty((count, width)), np.empty((count, width, width))
         self.unit_sizes = np.bincount(sample.unit)
-        self.visits = np.empty((count, len(self.unit_sizes)), np.float32)
-        self.sizes, self.n_units = np.empty(count), np.empty(count)
+        self.visits = np.empty((count, len(self.unit_sizes)))
+        self.sizes, self.n_units, self.purities = np.empty((3, count))
         for group in range(count):
             self._measure(group)
 
     def joined(self) -> np.ndarray:
         """Each point's group, once no pair is left whose distinctness is below one."""
         alive = np.arange(len(self.means))
-        distinctness = np.array([self._distinctness(group, alive) for group in range(len(alive))])
+        distinctness = np.full((len(alive), len(alive)), np.inf)
+        for group in alive[1:]:
+            distinctness[group, :group] = distinctness[:group, group] = self._distinctness(
+                group, alive[:group]
+            )
         while distinctness.min() < 1:
             kept, gone = divmod(int(distinctness.argmin()), len(distinctness))
             self.label[self.label == gone], alive = kept, alive[alive != gone]
@@ -137,6 +143,7 @@ class _Groups:
             self.sample.unit[self.label == group], minlength=len(self.unit_sizes)
         )
         self.sizes[group], self.n_units[group] = len(own), np.count_nonzero(self.visits[group])
+        self.purities[group] = np.square(self.visits[group] / len(own)).sum()
 
     def _distinctness(self, group: int, others: np.ndarray) -> np.ndarray:
         gaps = self.means[others] - self.means[group]
@@ -144,9 +151,10 @@ class _Groups:
         # A step in one sensor hides behind another's drift, but not in Fisher's direction.
         least_size = _ROWS_PER_AXIS * gaps.shape[1]
         large = np.flatnonzero(np.minimum(self.sizes[others], self.sizes[group]) >= least_size)
-        scatter = self.covariances[others[large]] + self.covariances[group] + _HORIZON * self.sample.drift
-        fisher = np.linalg.solve(scatter + _RIDGE * np.eye(gaps.shape[1]), gaps[large, :, None])[..., 0]
-        result[large] = np.maximum(result[large], self._along(fisher, gaps[large], group, others[large]))
+        if large.size:
+            scatter = self.covariances[others[large]] + self.covariances[group] + _HORIZON * self.sample.drift
+            fisher = np.linalg.solve(scatter + _RIDGE * np.eye(gaps.shape[1]), gaps[large, :, None])[..., 0]
+            result[large] = np.maximum(result[large], self._along(fisher, gaps[large], group, others[large]))
         return np.where(others == group, np.inf, result)
 
     def _along(self, directions: np.ndarray, gaps: np.ndarray, group: int, others: np.ndarray) -> np.ndarray:
@@ -155,7 +163,14 @@ class _Groups:
         theirs, their_evidence = self._spread(others, directions)
         better_known = np.where(own_evidence > their_evidence, own, theirs)
         spread = np.minimum((own + theirs) / 2, _WIDEST * better_known)
-        needed = np.maximum(self.separation * spread, self._by_chance(group, others))
+        # A few units that sit still look tight, but so do any from the edge of a crowd.
+        mixtures, in_both = self._company(group, others)
+        few, many = np.sort([self.n_units[others], np.full(len(others), self.n_units[group])], axis=0)
+        crowd = np.where(self.n_units[group] > self.n_units[others], own, theirs)
+        doubt = np.where(in_both | (many < _FLEET), 0, 1 / np.sqrt(few))
+        spread += doubt * np.maximum(_EDGE * crowd - spread, 0)
+        by_units = np.where(in_both, 0, _UNIT_SPACINGS * self.unit_spacing * mixtures)
+        needed = np.max([self.separation * spread, self._by_noise(group, others), by_units], axis=0)
         return np.asarray((gaps * directions).sum(axis=1) / needed)
 
     def _spread(self, groups: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,17 +179,26 @@ class _Groups:
         A short stretch of a wandering level looks tight only because it has had no time to spread.
         """
         drift = ((directions @ self.sample.drift) * directions).sum(axis=1)
-        variance = ((directions[:, None] @ self.covariances[groups])[:, 0] * directions).sum(axis=1)
-        variance = np.abs(variance) + drift / 2 + 1e-30
+        covariances = self.covariances[groups]
+        turned = (
+            directions @ covariances[0] if len(groups) == 1 else (directions[:, None] @ covariances)[:, 0]
+        )
+        variance = np.abs((turned * directions).sum(axis=1)) + drift / 2 + 1e-30
         evidence = self.n_units[groups] + self.sizes[groups] * self.sample.weight * drift / (4 * variance)
         return np.sqrt(variance * (1 + _DOUBT / evidence)), evidence
 
-    def _by_chance(self, group: int, others: np.ndarray) -> np.ndarray:
-        """The distance between means that noise explains, or that units' own levels do."""
+    def _by_noise(self, group: int, others: np.ndarray) -> np.ndarray:
+        """The distance between means that noise explains."""
         inverse_sizes = (1 / self.sizes[others] + 1 / self.sizes[group]) / self.sample.weight
-        noise = np.sqrt(_LEAST_DISTANCE**2 + (self.points.shape[1] + _SPARE_AXES) * inverse_sizes)
-        own, theirs = self.visits[group], self.visits[others]
-        mixtures = np.linalg.norm(theirs / self.sizes[others, None] - own / self.sizes[group], axis=1)
-        # A unit that has been in both groups shows that they differ by more than their units.
-        in_both = (np.minimum(own, theirs) >= _VISIT * self.unit_sizes).any(axis=1)
-        return np.maximum(noise, np.where(in_both, 0, _UNIT_SPACINGS * self.unit_spacing * mixtures))
+        return np.asarray(np.sqrt(_LEAST_DISTANCE**2 + (self.points.shape[1] + _SPARE_AXES) * inverse_sizes))
+
+    def _company(self, group: int, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How unlike the groups' mixtures of units are, and whether some unit has been in both.
+
+        Such a unit shows that the groups differ by more than their units.
+        """
+        units = np.flatnonzero(self.visits[group])
+        own, theirs = self.visits[group, units], self.visits[others[:, None], units]
+        overlap = theirs @ own / (self.sizes[others] * self.sizes[group])
+        mixtures = np.sqrt(np.abs(self.purities[others] + self.purities[group] - 2 * overlap))
+        return mixtures, (np.minimum(own, theirs) >= _VISIT * self.unit_sizes[units]).any(axis=1)

@@ -24,7 +24,7 @@ _MEMORY = 0.7  # of the evidence for a jump, from one reading to the next
 _PREDICTABLE = 0.1  # the share of its variance that makes an axis count as signal
 _NOISY_SHARE = 0.25  # of the steps' variance; with less noise than this, nothing is filtered
 _LEAST_SCALE = 0.25
-_UNKNOWN = np.float32(1e30)  # the variance of a level that nothing is known of
+UNKNOWN = np.float32(1e30)  # the variance of a level that nothing is known of
 
 
 class Levels(NamedTuple):
@@ -121,16 +121,18 @@ class LevelFilter:
         readings: np.ndarray,
         gaps: np.ndarray,
         unit: np.ndarray,
-        switched: np.ndarray,
+        entered: np.ndarray,
+        homes: Levels,
         memory: np.ndarray,
     ) -> np.ndarray:
-        """Every row's level, given its past. It lets go at a jump, and where the state has `switched`.
+        """Every row's level, given its past. It lets go at a jump.
 
+        Where a unit has `entered` a state (elsewhere -1), its level starts afresh from that one's `homes`.
         Updates `memory`, (units, 4, axes): each unit's level, its variance, the evidence for a jump, and
         its last reading.
         """
         levels = np.empty_like(readings)
-        _follow(readings, gaps, unit, switched, self.noise, self.drift, self._tests, memory, levels)
+        _follow(readings, gaps, unit, entered, *homes, self.noise, self.drift, self._tests, memory, levels)
         return levels
 
     @property
@@ -147,7 +149,7 @@ class LevelFilter:
     def _both_sides(self, readings: np.ndarray, gaps: np.ndarray) -> tuple[Levels, Levels]:
         """Each row's level from the rows before it, and from itself and those after it."""
         mean, variance = (np.roll(field, 1, axis=0) for field in self._forward(readings, gaps))
-        variance += np.minimum(gaps[:, None] * self.drift, _UNKNOWN)
+        variance += np.minimum(gaps[:, None] * self.drift, UNKNOWN)
         future = self._forward(readings[::-1], np.roll(gaps[::-1], 1))
         return Levels(mean, variance), Levels(future.mean[::-1], future.variance[::-1])
 
@@ -194,15 +196,18 @@ def _filter(readings: Any, gaps: Any, noise: Any, drift: Any, means: Any, varian
 
 @kernel
 def _follow(
-    readings: Any, gaps: Any, unit: Any, switched: Any, noise: Any, drift: Any, tests: Any, memory: Any,
-    levels: Any,
+    readings: Any, gaps: Any, unit: Any, entered: Any, homes: Any, widths: Any, noise: Any, drift: Any,
+    tests: Any, memory: Any, levels: Any,
 ) -> None:  # fmt: skip
     for row in range(len(readings)):
         own = memory[unit[row]]
         level, variance, evidence, last = own[0], own[1], own[2], own[3]
-        if switched[row]:  # a switch takes two readings, so the last one was in the new state already
+        state = entered[row]
+        if state >= 0:  # a switch takes two readings, so the last one was in the new state already
             for axis in range(len(noise)):
-                level[axis], variance[axis], evidence[axis] = last[axis], noise[axis], 0.0
+                trust = noise[axis] / (widths[state, axis] + noise[axis])
+                level[axis] = last[axis] + trust * (homes[state, axis] - last[axis])
+                variance[axis], evidence[axis] = (1 - trust) * noise[axis], 0.0
         on_all = on_signal = 0.0
         for axis in range(len(noise)):
             variance[axis] += gaps[row] * drift[axis]

@@ -14,14 +14,15 @@ from embedkit.data.time.timeline import count_within
 MOST_STATES = 64
 HIGHEST_RATE = 0.01
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 1024
 _MOMENT_ROWS = 20_000
 _PRIOR_ROWS_PER_AXIS = 5  # with the states' common covariance
 _RIDGE = 0.05
+_WILD = 100  # standard deviations of the noise; a state of less range has no absurd reading
 # The most that one reading counts for, in switches: too little to leave a state and return; and while the
 # future is unknown, too little to leave.
 _EVIDENCE, _EVIDENCE_ONLINE = 1.5, 0.8
-_CERTAIN = 0.9
+_CERTAIN = 0.75
 _MEMORY = 0.7  # of the misfit, which is a running mean of a unit's whitened residuals
 _MISFIT_ROWS, _MISFIT_LAGS = 2000, 8
 _NOVEL = 2.0  # times the squared misfit that 99% of held-out readings stay below
@@ -55,7 +56,7 @@ class StateModel:
         for state in range(states.max() + 1):
             rows = np.flatnonzero(states == state)
             own = readings[rows[sample_rows(len(rows), _MOMENT_ROWS)]].astype(np.float64)
-            own = own[typical_rows(own)] if width else own
+            own = own[typical_rows(own)] if np.ptp(own, axis=0).max(initial=0) > _WILD else own
             means.append(own.mean(axis=0))
             covariances.append((own - means[-1]).T @ (own - means[-1]) / len(own) + _RIDGE * np.eye(width))
             sizes.append(len(own))
@@ -75,11 +76,14 @@ class StateModel:
         if len(volumes) == 1:
             return states
         logs = np.empty((len(gaps), len(volumes)), np.float32)
+        means, whiteners = self.means.astype(np.float32), self.whiteners.astype(np.float32)
 
         def fill(rows: slice) -> None:
             for state, volume in enumerate(volumes):
-                residuals = (readings[rows] - self.means[state]) @ self.whiteners[state]
-                logs[rows, state] = -volume - np.minimum(np.square(residuals).sum(axis=1), 1e30) / 2
+                residuals = (readings[rows] - means[state]) @ whiteners[state]
+                logs[rows, state] = (
+                    -volume - np.minimum(np.einsum("ij,ij->i", residuals, residuals), 1e30) / 2
+                )
 
         parallel_map(fill, slices(len(gaps), _BLOCK_ROWS))
         _forward_backward(logs, gaps, self.rate, np.empty_like(logs), states)
@@ -115,6 +119,10 @@ class StateModel:
         count = _follow(readings, gaps, unit, *memory, *room, count, self.rate, *results)
         self.means, self.whiteners, _, self.n_followed, self.limits = (part[:count].copy() for part in room)
         return results
+
+    def fitted_variances(self) -> np.ndarray:
+        """(states, axes), of the readings in each state of the fit."""
+        return np.asarray(np.square(np.linalg.inv(self.whiteners[self.n_followed == 0])).sum(axis=1))
 
     def _log_volumes(self) -> np.ndarray:
         return np.asarray(-np.linalg.slogdet(self.whiteners)[1])
@@ -169,8 +177,9 @@ def _whiten(reading: Any, mean: Any, whitener: Any, residual: Any) -> float:
     for axis in range(len(mean)):
         residual[axis] = 0.0
     for source in range(len(mean)):
+        deviation = reading[source] - mean[source]
         for axis in range(len(mean)):
-            residual[axis] += (reading[source] - mean[source]) * whitener[source, axis]
+            residual[axis] += deviation * whitener[source, axis]
     for axis in range(len(mean)):
         squared += residual[axis] ** 2
     return squared

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import dense
 from embedkit.data.types import Matrix, Metric, is_sparse
-from embedkit.strategies.dynamic.signal.filtering import LevelFilter
+from embedkit.strategies.dynamic.signal.filtering import UNKNOWN, LevelFilter, Levels
 from embedkit.strategies.dynamic.signal.markov import MOST_STATES, StateModel, switches
 from embedkit.strategies.dynamic.signal.noise import NoiseAxes, comparable
 from embedkit.strategies.dynamic.signal.states import find_states
@@ -83,15 +83,23 @@ class SignalModel:
         levels, beliefs, misfit = (np.zeros(shape, np.float32) for shape in shapes)
         return Memory(levels, np.full(n_units, -1), beliefs, misfit)
 
-    def follow(self, features: Matrix, gaps: np.ndarray, unit: np.ndarray, memory: Memory) -> Tracked:
-        """Rows in order of time, each judged by its past alone. Updates `memory`, which `unit` indexes."""
+    def follow(
+        self, features: Matrix, gaps: np.ndarray, unit: np.ndarray, memory: Memory
+    ) -> tuple[Tracked, np.ndarray]:
+        """Rows in order of time, each judged by its past alone; and where the filter let go at a switch.
+
+        Updates `memory`, which `unit` indexes.
+        """
         if memory.state.max(initial=0) >= self.n_states:
             raise ValueError("The model is damaged: a unit is in a state that does not exist.")
         readings = levels = self.axes.apply(features)
         states, switched = self.states.follow(readings, gaps, unit, memory[1:])
         if self.filters:
-            levels = self.level_filter.follow(readings, gaps, unit, switched, memory.levels)
-        return Tracked(self._with_levels(features, readings, levels), readings, states)
+            entered = np.where(switched, states, -1)
+            levels = self.level_filter.follow(readings, gaps, unit, entered, self._homes(), memory.levels)
+        return Tracked(
+            self._with_levels(features, readings, levels), readings, states
+        ), switched & self.filters
 
     def review(self, features: Matrix, gaps: np.ndarray) -> Tracked:
         """Whole paths, judged as the fit's were, by the states that are known."""
@@ -107,6 +115,13 @@ class SignalModel:
             return features
         readings = self.axes.apply(features)
         return self._with_levels(features, readings, readings)
+
+    def _homes(self) -> Levels:
+        """Where in each state a unit's level lies. Of a state that an update founded, that is unknown."""
+        noise, fitted = self.level_filter.noise, self.states.fitted_variances()
+        variance = np.full(self.states.means.shape, UNKNOWN, np.float64)
+        variance[: len(fitted)] = np.maximum(fitted - noise, np.sqrt(noise * self.level_filter.drift))
+        return Levels(self.states.means, variance)
 
     def _with_levels(self, features: Matrix, readings: np.ndarray, levels: np.ndarray) -> Matrix:
         if not self.filters:
