@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from embedkit import FrozenMap
 
@@ -76,3 +77,37 @@ def test_refusals(atlas, known):
     bits = known[0] > 0
     with pytest.raises(ValueError, match="compared by 'hamming'"):
         FrozenMap(metric="hamming").fit(bits, atlas.embedding_).place_batch(bits, correct=True)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """A reference without sixes; and a batch, whose last 25 rows are sixes."""
+    X, digit = load_digits(return_X_y=True)
+    is_later = np.random.default_rng(0).random(len(X)) < 0.33
+    batch = np.concatenate([X[is_later & (digit != 6)], X[digit == 6][::3][:25]])
+    return X[~is_later & (digit != 6)], batch
+
+
+def test_a_correction_keeps_a_small_new_group(digits):
+    known, X = digits
+    shifted = X + np.random.default_rng(25).normal(0, 3, 64)
+    group = FrozenMap().fit(known, known[:, 20:22]).place_batch(shifted, correct=True).group
+    assert (group[-25:] == 0).sum() >= 20 and np.mean(group[:-25] >= 0) < 0.01
+
+
+@pytest.mark.parametrize("pca", [5, 20])
+def test_a_shift_that_pca_mostly_drops_is_found(digits, pca):
+    known, X = digits
+    shifted = X[:-25] + np.random.default_rng(1).normal(0, 1.5, 64)
+    batch = FrozenMap(pca=pca).fit(known, known[:, 20:22]).place_batch(shifted, correct=True)
+    assert batch.shift > 0 and batch.n_groups == 0 and np.mean(batch.novelty > 0.99) < 0.03
+
+
+def test_a_rare_broad_kind_is_not_new_in_a_corrected_batch(kinds):
+    def draw(counts, seed):
+        X, kind = kinds.draw(counts, seed)
+        return np.where(kind[:, None] == 4, kinds.centres[4] + 2.5 * (X - kinds.centres[4]), X)
+
+    known = draw([500] * 4 + [40], 0)
+    batch = FrozenMap().fit(known, known[:, :2]).place_batch(draw([100] * 4 + [40], 1) + SHIFT, correct=True)
+    assert batch.shift > 0 and batch.n_groups == 0

@@ -41,6 +41,7 @@ class Baseline:
     sparsities: np.ndarray  # of those batches, the densest first
     offsets: np.ndarray  # a high but ordinary offset in each
     scale: NoveltyScale
+    longest: float = np.inf  # the displacement that 1% of single rows exceed
     is_made_up: bool = False  # the points only imitate the reference's rows, as for a network
 
     @classmethod
@@ -58,9 +59,8 @@ class Baseline:
         highs = [max(np.quantile(trial.offset, _UPPER), _LEAST_OFFSET) for trial in trials]
         offsets = np.maximum.accumulate(highs)[::-1]
         scores = [trial.offset / np.interp(trial.sparsity, sparsities, offsets) for trial in trials[:2]]
-        return cls(
-            sample, floor, sparsities, offsets, NoveltyScale.fit(_without_heavy_tail(np.concatenate(scores)))
-        )
+        scale = NoveltyScale.fit(_without_heavy_tail(np.concatenate(scores)))
+        return cls(sample, floor, sparsities, offsets, scale, float(np.quantile(trials[0].length, 0.99)))
 
     def limits(self, evidence: Evidence) -> np.ndarray:
         """For each row, the offset that 1% of ordinary rows exceed."""

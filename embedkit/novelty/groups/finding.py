@@ -55,12 +55,17 @@ def find_groups(
         own, own_novelty = np.where(is_judged, alone, (own, own_novelty))
     if baseline.is_made_up:  # real rows differ from made-up ones in any case, but not in their own novelty
         pooled *= np.where(is_judged, np.interp(pools.mean(pools.mean(own_novelty)), *_SUPPORT), 1)
-    pooled = _with_flags(pooled, own > 1, pools)
+    fringe, is_flagged = baseline.score_at(_FRINGE), own > 1
+    if not baseline.is_made_up:
+        # A corrected row has no score of its own. Its distance stands in, though a broad kind's is long too.
+        length = lengths(displacements.vectors[:, : baseline.sample.shape[1]])
+        is_flagged |= ~is_judged & (length > np.hypot(baseline.longest, allowance)) & (pooled > fringe)
+    pooled = _with_flags(pooled, is_flagged, pools)
     by_itself = (own > np.maximum(pooled, _NOVEL_ALONE)) | (is_judged & (not pools.is_full))
     score, novelty = np.where(by_itself, (own, own_novelty), (pooled, baseline.novelty(pooled)))
 
     strength = np.maximum(pooled * pools.is_full, np.where(own > FAR, own, 0))
-    group = number_groups(strength, pools, displacements, baseline.score_at(_FRINGE))
+    group = number_groups(strength, pools, displacements, fringe)
     raised = (group >= 0) & (score < _JUST_NOVEL)
     score[raised], novelty[raised] = _JUST_NOVEL, max(baseline.novelty(np.array(_JUST_NOVEL)), 0.9901)
     return Findings(score.astype(np.float32), novelty.astype(np.float32), group)

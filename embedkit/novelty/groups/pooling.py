@@ -128,6 +128,7 @@ class Evidence(NamedTuple):
     offset: np.ndarray  # the length of the pooled displacement, in spreads
     sparsity: np.ndarray  # the pool's radius in spreads: low where the batch is denser than the reference
     agreement: np.ndarray  # 0 to 1: how far the row is itself displaced as its pool is
+    length: np.ndarray  # of the row's own displacement
 
     @classmethod
     def of(cls, displacements: Displacements, pools: Pools) -> "Evidence":
@@ -139,4 +140,4 @@ class Evidence(NamedTuple):
         agreement = np.interp(along, _AGREEING, (0, 1))
         offset = agreement * pools.mean(agreement * size / spreads)
         radius = pools.mean(pools.distances.mean(axis=1, dtype=np.float64))
-        return cls(offset, pools.mean(radius / spreads), agreement)
+        return cls(offset, pools.mean(radius / spreads), agreement, lengths(vectors))

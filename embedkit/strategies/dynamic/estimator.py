@@ -566,7 +566,8 @@ class DynamicTSNE(PlacingEstimator):
         super()._import_state(state)
         self._last_readings = LastReadings.from_arrays(**state["last_readings"])
         if state.get("novelty_") is not None:
-            self._assessment = Assessment(state.get("score_"), state["novelty_"])
+            score: Any = state.get("score_")  # format 1 has none
+            self._assessment = Assessment(score, state["novelty_"])
 
 
 def _as_rows(result: Output, ndim: int) -> np.ndarray:

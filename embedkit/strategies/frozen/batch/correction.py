@@ -57,9 +57,15 @@ class _Matching(NamedTuple):
     displacements: Displacements
     mutual: np.ndarray  # (m,) how many of a batch row's neighbours choose it in turn
 
-    def median(self, values: np.ndarray) -> float:
+    def quantile(self, values: np.ndarray, level: float) -> float:
         """Over the batch rows, as far as they have a match."""
-        return float(np.quantile(values, 0.5, weights=self.mutual, method="inverted_cdf"))
+        return float(np.quantile(values, level, weights=self.mutual, method="inverted_cdf"))
+
+    def median(self, values: np.ndarray) -> float:
+        return self.quantile(values, 0.5)
+
+    def is_notable(self, shift: np.ndarray) -> bool:
+        return bool(np.linalg.norm(shift) > _SMALLEST * self.median(self.displacements.spreads))
 
     def mean_displacement(self) -> np.ndarray:
         """Rows that lie unusually far from their match count for less."""
@@ -69,13 +75,18 @@ class _Matching(NamedTuple):
         return np.asarray(weights @ vectors / weights.sum(), np.float32)
 
 
-def estimate_shift(points: np.ndarray, baseline: Baseline, device: torch.device) -> Shift | None:
-    """The shift of one batch; None if it has none, or none that can be told from a new kind of row."""
+def estimate_shift(
+    points: np.ndarray, baseline: Baseline, device: torch.device, all_novel: bool = False
+) -> Shift | None:
+    """The shift of one batch; None if it has none, or none that can be told from a new kind of row.
+
+    `all_novel` says that nearly all of its rows are novel without a correction.
+    """
     reference = baseline.sample
     if min(len(points), len(reference)) < POOL_SIZE:
         return None
     search = _Search(_some(points, _SEARCH_ROWS), _some(reference, _SEARCH_ROWS), baseline, device)
-    translation = search.translation()
+    translation = search.slight_translation() if all_novel else search.translation()
     if translation is None:
         return None
 
@@ -83,8 +94,7 @@ def estimate_shift(points: np.ndarray, baseline: Baseline, device: torch.device)
     matching = _Search(points[rows], reference, baseline, device).match(translation)
     vectors, spreads = matching.displacements
     size, spread = float(np.linalg.norm(translation)), matching.median(spreads)
-    evidence = Evidence.of(matching.displacements, Pools.of(points[rows], spreads, device))
-    if matching.median(evidence.offset / baseline.limits(evidence)) < _ORDINARY:
+    if _fits(matching, Pools.of(points[rows], spreads, device), baseline):
         return Shift(np.broadcast_to(translation, points.shape), np.zeros(len(points)), size / spread)
 
     # A reference row chooses more rows from a larger batch, or it would see only those most like itself.
@@ -98,6 +108,17 @@ def estimate_shift(points: np.ndarray, baseline: Baseline, device: torch.device)
     local *= (reach / np.maximum(sizes, reach or 1))[:, None]
     allowance = np.hypot(_LEFT_OVER * np.minimum(sizes, reach), min(reach, _UNEVEN * spread))
     return Shift(translation + local, allowance, size / spread)
+
+
+def _fits(matching: _Matching, pools: Pools, baseline: Baseline) -> bool:
+    """Whether one translation has left the known kinds ordinary."""
+    evidence = Evidence.of(matching.displacements, pools)
+    if matching.median(evidence.offset / baseline.limits(evidence)) < _ORDINARY:
+        return True
+    if baseline.is_made_up:  # beside made-up rows, the scores are too mild to show an uneven shift
+        return False
+    # Beyond a small `pca`, the kinds differ from zero without any shift. The scores allow for that.
+    return matching.quantile(pooled_scores(matching.displacements, pools, baseline)[1], 0.9) < _ORDINARY
 
 
 def _some(points: np.ndarray, count: int) -> np.ndarray:
@@ -127,8 +148,16 @@ class _Search:
             shift, matching = other, rival
         gain = np.mean(np.log1p(before) - np.log1p(self.scores(shift)))
         helps = gain > _LEAST_GAIN * np.mean(before / (1 + before))
-        is_notable = np.linalg.norm(shift) > _SMALLEST * matching.median(matching.displacements.spreads)
-        return shift if is_notable and helps and self._is_credible(shift, matching) else None
+        return shift if matching.is_notable(shift) and helps and self._is_credible(shift, matching) else None
+
+    def slight_translation(self) -> np.ndarray | None:
+        """One that hardly shows in the pools, as in what `pca` dropped or in a column that never varied.
+
+        A batch that spans the reference and fits it is shifted, and not one new kind beside each old one.
+        """
+        shift, matching = self._refine(np.zeros(self.points.shape[1], np.float32))
+        fits = matching.median(self.scores(shift)) < _ORDINARY
+        return shift if fits and matching.is_notable(shift) and self._breadth(matching) > _WHOLE else None
 
     def match(self, shift: np.ndarray) -> _Matching:
         points = self.points - shift

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from embedkit.core.progress import Callback
 from embedkit.core.threads import slices
-from embedkit.data.labels import label_codes, on_host
+from embedkit.data.labels import NOVEL_ABOVE, label_codes, on_host
 from embedkit.data.types import Matrix, VectorLike, is_sparse
 from embedkit.novelty.detector import Assessment
 from embedkit.novelty.groups.baseline import Baseline
-from embedkit.novelty.groups.finding import find_groups
+from embedkit.novelty.groups.finding import Findings, find_groups
 from embedkit.novelty.groups.pooling import POOL_SIZE, REFERENCE_NEIGHBORS, Displacements, nearest
 from embedkit.novelty.groups.projection import Dropped, Projection
 from embedkit.strategies.frozen.adoption import in_units
@@ -54,6 +54,10 @@ class Batches(NamedTuple):
         _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
         return cls(codes, labels[first].tolist())
 
+    def nearly_all(self, mask: np.ndarray) -> np.ndarray:
+        """For each batch, whether that holds for nearly all of its rows."""
+        return np.bincount(self.codes, mask) > _NEARLY_ALL * np.bincount(self.codes)
+
     def by_label(self, values: np.ndarray) -> dict[Hashable, float]:
         """From a value for each row, which is the same throughout a batch."""
         first = np.unique(self.codes, return_index=True)[1]
@@ -71,13 +75,23 @@ class PlacedBatch:
 
     def warn_if_uncorrected(self, batches: Batches) -> None:
         is_new = (on_host(self.placement.group) >= 0) & (self.sizes == 0)
-        if (np.bincount(batches.codes, is_new) > _NEARLY_ALL * np.bincount(batches.codes)).any():
+        if batches.nearly_all(is_new).any():
             warnings.warn(
                 "Nearly all of a batch is unlike the reference, and no shift could be told from a new kind "
                 "of row. It is left uncorrected and counts as new. If it is known not to be, place it "
                 "with rows of other kinds from the same batch, or row by row.",
                 stacklevel=4,
             )
+
+
+class _Judged(NamedTuple):
+    """A batch after its correction, inserted row by row."""
+
+    points: np.ndarray
+    features: Matrix
+    dropped: Dropped | None
+    fields: dict[str, Tensor]
+    findings: Findings
 
 
 def place_batch(
@@ -109,26 +123,36 @@ def place_batch(
     baseline = replace(Baseline.fit(known, reference_groups, device), is_made_up=n_represented is not None)
     points, width = projection.with_dropped(features, dropped), known.shape[1]
 
-    shift, allowance, sizes = _shifts(points, batches, baseline, device)
-    if sizes.any():
-        points, steps = points - shift, -shift[:, :width]
-        fields = _insert_moved(reference, projection, features, steps, callback)
-        if dropped is not None:
-            dropped = replace(dropped, coordinates=points[:, width:] * projection.lengths(features))
-        if not is_sparse(features):
-            features = projection.moved(features, steps)
-    else:
-        fields = reference.collect(features, _INSERTED, callback=callback)
+    given = points, features, dropped
 
-    # A shifted row is unusual alone for its shift, which says nothing.
-    isolation, own = on_host(fields.pop("isolation")), None
-    if alone is not None and not sizes.all():
-        own = Assessment(*(np.where(sizes > 0, np.nan, part) for part in alone(isolation)))
-    neighbors = on_host(fields["neighbors"])
-    if not projection.keeps_neighbors:  # they must be found as the baseline's were
-        neighbors = nearest(known, points[:, :width], REFERENCE_NEIGHBORS, device)[0]
-    displacements = Displacements.of(points, known, neighbors, baseline.least_spread)
-    findings = find_groups(points, displacements, baseline, allowance=allowance, alone=own, device=device)
+    def judge(shift: np.ndarray, allowance: np.ndarray, sizes: np.ndarray) -> _Judged:
+        points, features, dropped = given
+        if sizes.any():
+            points, steps = points - shift, -shift[:, :width]
+            fields = _insert_moved(reference, projection, features, steps, callback)
+            if dropped is not None:
+                dropped = replace(dropped, coordinates=points[:, width:] * projection.lengths(features))
+            if not is_sparse(features):
+                features = projection.moved(features, steps)
+        else:
+            fields = reference.collect(features, _INSERTED, callback=callback)
+
+        # A shifted row is unusual alone for its shift, which says nothing.
+        isolation, own = on_host(fields.pop("isolation")), None
+        if alone is not None and not sizes.all():
+            own = Assessment(*(np.where(sizes > 0, np.nan, part) for part in alone(isolation)))
+        neighbors = on_host(fields["neighbors"])
+        if not projection.keeps_neighbors:  # they must be found as the baseline's were
+            neighbors = nearest(known, points[:, :width], REFERENCE_NEIGHBORS, device)[0]
+        displacements = Displacements.of(points, known, neighbors, baseline.least_spread)
+        findings = find_groups(points, displacements, baseline, allowance=allowance, alone=own, device=device)
+        return _Judged(points, features, dropped, fields, findings)
+
+    shifts = _shifts(points, batches, baseline, device)
+    judged = judge(*shifts)
+    if batches is not None and _add_slight_shifts(shifts, points, batches, judged.findings, baseline, device):
+        judged = judge(*shifts)
+    (points, features, dropped, fields, findings), sizes = judged, shifts[2]
     if (findings.group >= 0).any():
         move_to_islands(reference, fields, points, findings.group, n_represented or index.n_rows)
     placement = BatchPlacement(
@@ -156,6 +180,19 @@ def _shifts(
         shift = estimate_shift(points[rows], baseline, device)
         vectors[rows], allowance[rows], sizes[rows] = shift or (0, 0, 0)
     return vectors, allowance, sizes
+
+
+def _add_slight_shifts(
+    shifts: tuple[np.ndarray, np.ndarray, np.ndarray], points: np.ndarray, batches: Batches,
+    findings: Findings, baseline: Baseline, device: torch.device,
+) -> bool:  # fmt: skip
+    """Look again at batches that seemed to have no shift but came out all novel. Says if one has."""
+    (vectors, allowance, sizes), found = shifts, False
+    for code in np.flatnonzero(batches.nearly_all((findings.novelty > NOVEL_ABOVE) & (sizes == 0))):
+        rows = batches.codes == code
+        if shift := estimate_shift(points[rows], baseline, device, all_novel=True):
+            (vectors[rows], allowance[rows], sizes[rows]), found = shift, True
+    return found
 
 
 def _insert_moved(
