@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy.spatial.distance import cdist
 from torch import nn
 
-from embedkit import load
+from embedkit import ParametricTSNE, load
 
 
 def own_module(width=8):
@@ -26,6 +28,27 @@ def test_a_loaded_model_is_identical_and_goes_on_learning(clusters, quick, tmp_p
         np.testing.assert_array_equal(loaded.place(new).novelty, net.place(new).novelty)
         assert loaded.history_ == net.history_ and list(loaded.feature_names_in_) == columns
         assert loaded.partial_fit(new).shift_ == net.partial_fit(new).shift_
+
+
+@pytest.mark.parametrize(("n_distinct", "copies"), [(600, 1), (200, 3), (30, 20), (5, 120)])
+def test_a_file_holds_no_training_row_however_often_it_repeats(clusters, tmp_path, n_distinct, copies):
+    rows, added = clusters.draw(n_distinct)[0], clusters.draw(20, 1, kinds=[4])[0]
+    net = ParametricTSNE().fit(np.tile(rows, (copies, 1))).partial_fit(np.tile(added, (4, 1)))
+    assert net.shift_.n_added and (net.place(rows).novelty > 0.99).mean() < 0.02
+    net.save(tmp_path / "net.npz")
+
+    # The rows in every frame that the file can compute.
+    rows = np.vstack([rows, added])
+    with torch.no_grad():
+        inputs = net.module_.prepare(torch.tensor(rows))
+        forms = [rows, inputs.numpy(), net.module_.network.encode(inputs).numpy()]
+    for view in (view for profile in net.detector_.profiles for view in profile.local_views.values()):
+        forms.append(view.project(rows) @ (np.eye(12) if view.damping is None else view.damping))
+    with np.load(tmp_path / "net.npz") as archive:
+        stored = [array for array in archive.values() if getattr(array, "shape", ())[1:] == (12,)]
+    for form in forms:
+        spacings = np.sort(cdist(form, form))[:, 1]
+        assert (np.nanmin(cdist(form, np.vstack(stored)), axis=1) / spacings).min() > 0.02
 
 
 def test_a_custom_module_must_be_passed_again(clusters, quick, tmp_path):

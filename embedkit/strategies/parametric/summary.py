@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity.kmeans import group_means
+from embedkit.affinity.privacy import off_the_rows
 from embedkit.core.modelfile.codec import storable
 from embedkit.novelty.calibration import CALIBRATION_ROWS, NoveltyScale
 from embedkit.strategies.parametric.networks.codebook import kmeans, shuffled
@@ -45,6 +46,7 @@ class Summary:
         members = points[:-n_held]
         wanted = _MOST_CELLS if earlier is None else _MOST_CELLS * n // (n + int(earlier.counts.sum())) + 16
         centres, cells = kmeans(members, max(1, min(wanted, len(members) // _ROWS_PER_CELL)), generator)
+        centres = off_the_rows(centres, members, cells)
         scatter = (members - centres[cells]).square()
         counts, variances = torch.bincount(cells).float(), group_means(scatter, cells, len(centres))
         # A cell of one is a stray row, which must not make its like look ordinary.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from embedkit.affinity.kmeans import group_means
+from embedkit.affinity.privacy import off_the_rows
 from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.graph import starts_from
 from embedkit.core.threads import slices
@@ -24,7 +25,8 @@ def fit_offsets(
     order, targets, neighbors = shuffled(len(codes), generator), examples.targets, examples.neighbors
     chosen = regions.nearest(codes, 1)[:, 0]
     counts = torch.bincount(chosen, minlength=len(regions))
-    origins = group_means(codes, chosen, len(regions)).where(counts[:, None] > 0, regions.prototypes)
+    origins, (used, cells) = regions.prototypes.clone(), chosen.unique(return_inverse=True)
+    origins[used] = off_the_rows(group_means(codes, cells, len(used)), codes, cells)
     regions.origins[n_fixed:] = origins[n_fixed:]
     regions.spreads[n_fixed:] = radii(codes, origins, chosen)[n_fixed:]
 

@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from embedkit.affinity.kmeans import group_means
 from embedkit.affinity.neighbors.kernels.scan import Cells, scan
+from embedkit.affinity.privacy import off_the_rows
 from embedkit.core.graph import starts_from
 from embedkit.forces.centroid_tree import spatial_order
 from embedkit.strategies.parametric.networks.codebook import kmeans
@@ -55,7 +56,7 @@ class Regions(nn.Module):
         regions.centres.data = centres + middle
         sizes = radii(places, regions.centres.data, homes)
         regions.reaches = REACH * sizes.clamp(min=sizes.median())
-        regions.prototypes = group_means(codes, homes, len(centres))
+        regions.prototypes = off_the_rows(group_means(codes, homes, len(centres)), codes, homes)
         return regions, homes
 
     def __len__(self) -> int:
