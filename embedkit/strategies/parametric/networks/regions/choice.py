@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from embedkit.affinity.kmeans import group_means
 from embedkit.core.device import chunk_elements, map_on
 from embedkit.core.threads import slices
 from embedkit.forces import Repulsion
@@ -29,6 +30,7 @@ _LEAST_SUM = 1.0  # or empty space would attract rows through its errors in Z
 _SHARPNESS = 14.0
 _PROTOTYPE_STEP = 1.8  # relative to the MLP's, in radii of a region
 _MLP_RATE = 0.3
+_TIGHT = 0.2  # of the lower quartile of the radii; a smaller region cannot keep up with the MLP's steps
 _RESOLUTION = 1e-6  # of float32, with room to spare
 _SHARD_ROWS = 512
 _LOWEST_LOG = -30.0  # smaller probabilities would become subnormal, which is slow
@@ -102,6 +104,10 @@ class Choice:
         last_rate = _MLP_RATE * float(steps.quantile(0.25))  # the last layer's outputs add to the codes
         steps[:n_fixed] = 0
         moves, prototypes = torch.zeros_like(start), start.clone()
+        # The prototypes of tight clusters are carried along with their rows' codes.
+        tight = n_fixed + (sizes < _TIGHT * sizes.quantile(0.25))[n_fixed:].nonzero()[:, 0]
+        anchors = group_means(self.examples.inputs, self.homes, len(start))[tight]
+        first_codes = in_blocks(self.encode, anchors)
         groups = [([moves], 1.0), (weights[:-2], _MLP_RATE), (weights[-2:], last_rate)]
         optimizer = Adam(groups, stage.rate, stage.n_epochs * stage.n_batches(n))
 
@@ -128,6 +134,8 @@ class Choice:
                 pulls = prototype_gradient(prototypes, candidates[rows], torch.cat(codes), torch.cat(slopes))
                 optimizer.step([(pulls, *[None] * len(weights)), *gradients])
                 torch.addcmul(start, steps, moves, out=prototypes)
+                if len(tight):
+                    prototypes[tight] += in_blocks(self.encode, anchors) - first_codes
                 total += sum(losses)
             regions.set_prototypes(prototypes)
             yield total / n
