@@ -19,7 +19,7 @@ def check_missing(missing: object, metric: Metric) -> bool:
 
 
 def has_gaps(values: Matrix) -> bool:
-    return bool(np.isnan(values.data if is_sparse(values) else values).any())
+    return bool(np.count_nonzero(np.isnan(values.data if is_sparse(values) else values)))
 
 
 def gaps_of(values: Matrix) -> Matrix:

@@ -24,4 +24,4 @@ RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | Non
 
 
 def is_sparse(values: object) -> TypeGuard[csr_array]:
-    return bool(issparse(values))
+    return type(values) is not np.ndarray and bool(issparse(values))

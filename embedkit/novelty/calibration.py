@@ -45,13 +45,14 @@ class ViewLimit:
     def times(self, factor: float) -> "ViewLimit":
         return ViewLimit(self.knee * factor, self.limit * factor)
 
+    @cached_property
     def lines(self) -> tuple[float, float, float]:
         """The slope up to the knee, and the slope and intercept from there to the limit."""
         steep = (1 - _SCORE_AT_KNEE) / (self.limit - self.knee)
         return _SCORE_AT_KNEE / self.knee, steep, 1 - steep * self.limit
 
     def __call__(self, distances: np.ndarray) -> np.ndarray:
-        return _bent(np.asarray(distances, np.float64), *self.lines(), self.limit)
+        return _bent(np.asarray(distances, np.float64), *self.lines, self.limit)
 
 
 @kernel
@@ -82,7 +83,11 @@ class NoveltyScale:
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """Novelty in [0, 1] as float32, shaped like `scores`."""
-        return _ranks(np.asarray(scores, np.float64).ravel(), *self.curve).reshape(np.shape(scores))
+        return self.assess(np.asarray(scores, np.float64).ravel())[1].reshape(np.shape(scores))
+
+    def assess(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For (m,) float64 scores, their ratio to the limit and their novelty, both as float32."""
+        return _assess(scores, self.limit, *self.curve)
 
     @cached_property
     def limit(self) -> float:
@@ -104,7 +109,7 @@ class NoveltyScale:
 
 
 @kernel
-def _ranks(scores: Any, knots: Any, shares: Any) -> Any:
+def _assess(scores: Any, limit: float, knots: Any, shares: Any) -> Any:
     ranks = np.empty(len(scores), np.float32)
     for i in range(len(scores)):
         score = scores[i]
@@ -118,4 +123,4 @@ def _ranks(scores: Any, knots: Any, shares: Any) -> Any:
             )
         else:  # past the highest ordinary score the last gap closes quickly, so that far rows still rank
             ranks[i] = 1 - (1 - shares[-1]) * (knots[-1] / score) ** 4
-    return ranks
+    return np.minimum(scores / limit, 1e38).astype(np.float32), ranks

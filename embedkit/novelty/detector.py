@@ -1,8 +1,10 @@
 """The one detector behind every estimator's `place`, `contributions` and `calibrate`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple, Self
+from operator import call
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -56,8 +58,12 @@ class Detector:
 
     @classmethod
     def fit(cls, reference: ReferenceRows) -> Self:
-        profile, scores = reference.learn()
-        temporal = reference.series and TemporalBaseline.fit(reference.series, profile.angular)
+        series, angular = reference.series, reference.comparison.angular
+        tasks: list[Callable[[], Any]] = [
+            reference.learn,
+            lambda: series and TemporalBaseline.fit(series, angular),
+        ]
+        (profile, scores), temporal = parallel_map(call, tasks)
         return cls([profile], NoveltyScale.fit(scores), reference.comparison, temporal=temporal)
 
     @classmethod
@@ -103,9 +109,10 @@ class Detector:
     def assess(self, values: Matrix, isolation: np.ndarray | None = None) -> Assessment:
         """Both results are float32, and NaN for a row that has nothing but gaps."""
         scores = self._scores(values, isolation)
-        if has_gaps(values):
+        # A row of nothing but gaps has one in its first column.
+        if has_gaps(values if is_sparse(values) else values[:, 0]):
             scores[gaps_of(values).sum(axis=1) == values.shape[1]] = np.nan
-        return Assessment((scores / self.scale.limit).clip(max=1e38).astype(np.float32), self.scale(scores))
+        return Assessment(*self.scale.assess(scores))
 
     def views(self, values: Matrix, isolation: np.ndarray | None = None) -> Scores:
         """Each view's scores, which are 1 at its own limit, in the profile that suits each row best."""

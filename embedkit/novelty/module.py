@@ -140,7 +140,7 @@ class _PatchesModule(_Arrays):
 
 class _LimitModule(_Arrays):
     def __init__(self, limit: ViewLimit) -> None:
-        super().__init__(lines=(*limit.lines(), limit.limit))
+        super().__init__(lines=(*limit.lines, limit.limit))
 
     def forward(self, distances: Tensor) -> Tensor:
         gentle, steep, intercept, limit = self["lines"].unbind()

@@ -55,6 +55,8 @@ class Profile:
     def check_stored(self) -> None:
         if len({part.frame.n_features for part in self._parts}) > 1:
             raise ValueError("the views are not of the same columns")
+        if self.constants and not np.isin(self.constants.columns, np.arange(self.n_features or 0)).all():
+            raise ValueError("the constant columns are not among the views' columns")
 
     @property
     def _parts(self) -> list[LocalView | Whitening]:
@@ -147,7 +149,9 @@ class Profile:
             return np.square(self.local_views[view].offsets(rows))
         assert self.whitening is not None
         if view == "linear":
-            return self.whitening.contributions(rows - self.whitening.mean)
+            # A fault in one column changes a row's length and mean, and so all of its direction.
+            free = {None: [], "cosine": [rows], "correlation": [np.ones_like(rows), rows]}[self.angular]
+            return self.whitening.contributions(rows - self.whitening.mean, free)
         reducing = self.local_views.get(self.reducing_view or "", self.whitening)
         return np.square(left_out(reducing.frame, rows))
 

@@ -27,6 +27,7 @@ from embedkit.novelty.views.whitening import Whitening, completed
 _MOST_ROWS, _FEWEST_ROWS = 32_768, 4096
 _MOST_NUMBERS = 1 << 24
 _FEW_ROWS = 10
+_RECURRING_MARGIN = 1.01  # for rounding
 _FEW_VALUES, _MOST_MARGIN = 30, 2.0  # a series with so few independent values has its limit doubled
 _ENOUGH_SCORES = 2000  # of independent rows; they hold the false alarms to 1% ± 0.2%
 
@@ -96,6 +97,7 @@ class ReferenceRows:
         held_out, scored = _chosen_folds(folds)
         profile, *others = parallel_map(fit, [None, *held_out])
         parts = [other.distances(rows[some]) for other, some in zip(others, scored, strict=True)]
+        parts = [_with_recurring(part, profile, rows[some]) for part, some in zip(parts, scored, strict=True)]
         if rows.shape[0] < _FEW_ROWS:  # folds of a few rows can be so tight as to flag the reference itself
             parts.append(profile.distances(rows))
             scored.append(np.arange(rows.shape[0]))
@@ -109,6 +111,16 @@ class ReferenceRows:
         return profile, distances
 
 
+def _with_recurring(held_out: Scores, profile: Profile, rows: Matrix) -> Scores:
+    """A row that repeats will come again, so it counts as no nearer than the final profile finds it."""
+    own = profile.distances(rows)
+    _, kinds, counts = np.unique(
+        np.array(list(own.values())), axis=1, return_inverse=True, return_counts=True
+    )
+    floor = _RECURRING_MARGIN * (counts[kinds.ravel()] > 1)
+    return {name: np.maximum(found, floor * own[name]) for name, found in held_out.items()}
+
+
 def _margins(profile: Profile, rows: Matrix, runs: np.ndarray) -> dict[str, float]:
     """A factor on each view's limit, since a short, slow series has not shown its extremes."""
 
@@ -116,7 +128,9 @@ def _margins(profile: Profile, rows: Matrix, runs: np.ndarray) -> dict[str, floa
         return min(1 + _FEW_VALUES / independent_values(points, runs), _MOST_MARGIN)
 
     assert profile.whitening is not None
-    overall = margin(profile.whitening.apply(rows))
+    # Whitening blows up directions that were quiet by chance, so a short series seems to renew itself.
+    features = profile.whitening.frame.points(rows)[:, : profile.whitening.frame.width]
+    overall = max(margin(features), margin(features @ profile.whitening.rotation))
     local = {name: margin(view.project(rows)) for name, view in profile.local_views.items()}
     return defaultdict(lambda: overall, local)
 

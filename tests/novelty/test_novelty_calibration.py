@@ -57,6 +57,18 @@ def test_rows_in_time_order(metric, memory):
     assert flagged(place(rows[2000:2200] + 6)) > 0.99
 
 
+def test_short_slow_series_have_not_shown_their_extremes():
+    runs = [series(0.99, 4000, 10, seed) for seed in range(8)]
+    assert np.mean([flagged(fitted(rows[:500])(rows[500:])) for rows in runs]) < 0.015
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_values_that_recur_are_never_flagged(seed):
+    values = np.random.default_rng(seed).normal(size=(6, 5))
+    place = fitted(values[np.random.default_rng(seed).integers(6, size=900)])
+    assert flagged(place(values)) == 0 and flagged(place(values + 2)) == 1
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_classes_in_sorted_order_do_not_loosen_the_limit(metric):
     rng = np.random.default_rng(0)

@@ -141,6 +141,18 @@ def test_under_cosine_a_rows_length_is_no_fault(digits):
     np.testing.assert_allclose(model.place(100 * digits.new).score, model.place(digits.new).score, rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_a_spike_is_named_although_it_turns_the_whole_row(metric):
+    rng = np.random.default_rng(0)
+    rows = 1 + 0.03 * rng.normal(size=(880, 3)) @ rng.normal(size=(3, 8)) + 0.01 * rng.normal(size=(880, 8))
+    rows, columns = rows * np.arange(1, 9), np.arange(80) % 8
+    model = quick("map", metric=metric).fit(rows[:800])
+    for factor in (0, 2, 10, 1e4, 1e30):
+        spiked = np.where(np.eye(8)[columns], factor * rows[800:], rows[800:])
+        np.testing.assert_array_equal(model.contributions(spiked).argmax(axis=1), columns)
+
+
 def test_precomputed_distances_have_no_columns_and_no_gaps():
     distances = cdist(X[:50], X[:50])
     with pytest.raises(ValueError, match="no columns"):

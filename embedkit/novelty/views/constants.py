@@ -1,13 +1,14 @@
 """Columns that never varied. Any change in one is novel, whatever its size and its unit."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from embedkit.core.kernels import kernel
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import ROUNDING, centred, column_ranges, dense, nonzero_counts, varies
-from embedkit.data.types import Matrix
+from embedkit.data.types import Matrix, is_sparse
 
 _RARE = 2  # a column that so few rows use could as well have been empty
 _TOLERATED, _TOLERATED_ROWS = 0.01, 3
@@ -54,6 +55,8 @@ class ConstantColumns:
     def _moved(self, values: Matrix) -> Matrix:
         """(m, constant columns): which have another value. A gap is no change."""
         rounding = max(self.rounding, ROUNDING[values.dtype.itemsize])
+        if not is_sparse(values):
+            return _differ(np.ascontiguousarray(values), self.columns, self.values, rounding)
         changes = centred(values[:, self.columns], self.values)
         with np.errstate(over="ignore"):
             return abs(changes * (1 / np.where(self.values, np.abs(self.values) * rounding, 1e-200))) > 1
@@ -65,3 +68,12 @@ class ConstantColumns:
         blame = np.zeros(values.shape)
         blame[:, self.columns] = dense(self._moved(values))
         return blame
+
+
+@kernel
+def _differ(rows: Any, columns: Any, constants: Any, rounding: float) -> Any:
+    moved = np.empty((len(rows), len(columns)), np.bool_)
+    for row in range(len(rows)):
+        for i in range(len(columns)):
+            moved[row, i] = abs(rows[row, columns[i]] - constants[i]) > rounding * abs(constants[i])
+    return moved

@@ -6,18 +6,13 @@ from typing import Any
 import numpy as np
 
 from embedkit.core.kernels import kernel
+from embedkit.core.linear import STRIP, in_strips, multiply
 from embedkit.core.simd import LANES, load, splat, store
 from embedkit.data.matrices import LARGEST_FEATURE, dense
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, is_sparse
 
-STRIP = 4 * LANES
-
-
-def in_strips(matrix: np.ndarray) -> np.ndarray:
-    """(strips, rows, STRIP) float32: the matrix's columns in groups that a kernel keeps in registers."""
-    padded = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % STRIP)))
-    return np.ascontiguousarray(padded.reshape(len(matrix), -1, STRIP).swapaxes(0, 1), np.float32)
+_BLOCK_ROWS = 16
 
 
 class Projection:
@@ -53,29 +48,25 @@ class Projection:
 def _project(rows: Any, shift: Any, factor: Any, strips: Any, width: int) -> Any:
     d, reduces = len(shift), len(strips) > 0
     points, lengths = np.empty((len(rows), width + reduces), np.float32), np.empty(len(rows))
-    scaled, features = np.zeros(d + STRIP, np.float32), np.zeros(max(d, len(strips) * STRIP), np.float32)
-    sums = np.empty(LANES, np.float32)
-    for row in range(len(rows)):
-        for i in range(d):
-            scaled[i] = min(max((rows[row, i] - shift[i]) * factor[i], -LARGEST_FEATURE), LARGEST_FEATURE)
-        for strip in range(len(strips)):
-            a = b = c = e = splat(0.0)
+    room, sums = np.zeros((min(len(rows), _BLOCK_ROWS), d + LANES), np.float32), np.empty(LANES, np.float32)
+    no_bias = np.zeros(len(strips) * STRIP, np.float32)
+    for first in range(0, len(rows), _BLOCK_ROWS):
+        scaled = room[: len(rows) - first]
+        for row in range(len(scaled)):
+            source, target = rows[first + row], scaled[row]
             for i in range(d):
-                x, at = scaled[i], (strip * d + i) * STRIP
-                a, b = a + load(strips, at) * x, b + load(strips, at + LANES) * x
-                c, e = c + load(strips, at + 2 * LANES) * x, e + load(strips, at + 3 * LANES) * x
-            for part, lanes in enumerate((a, b, c, e)):
-                store(features, strip * STRIP + part * LANES, lanes)
-
-        result, kept = features if reduces else scaled, 0.0
-        for i in range(width):
-            points[row, i] = min(max(result[i], -LARGEST_FEATURE), LARGEST_FEATURE)
-            kept += np.float64(result[i]) ** 2
-        lengths[row] = np.sqrt(kept)
-        if reduces:
-            squares = splat(0.0)
-            for at in range(0, d, LANES):
-                squares = squares + load(scaled, at) * load(scaled, at)
-            store(sums, 0, squares)
-            points[row, width] = np.sqrt(max(sums.sum() - kept, 0.0))
+                target[i] = min(max((source[i] - shift[i]) * factor[i], -LARGEST_FEATURE), LARGEST_FEATURE)
+        features = multiply(scaled, strips, no_bias, -np.inf) if reduces else scaled
+        for row in range(len(scaled)):
+            kept = 0.0
+            for i in range(width):
+                points[first + row, i] = min(max(features[row, i], -LARGEST_FEATURE), LARGEST_FEATURE)
+                kept += np.float64(features[row, i]) ** 2
+            lengths[first + row] = np.sqrt(kept)
+            if reduces:
+                squares, start = splat(0.0), row * scaled.shape[1]
+                for at in range(start, start + d, LANES):
+                    squares = squares + load(scaled, at) * load(scaled, at)
+                store(sums, 0, squares)
+                points[first + row, width] = np.sqrt(max(sums.sum() - kept, 0.0))
     return points, lengths

@@ -1,5 +1,6 @@
 """The global view: the rows as one Gaussian, in which a broken correlation stands out in any units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -95,20 +96,21 @@ class Whitening:
     def _precision(self) -> np.ndarray:
         return self.damped_rotation @ self.damped_rotation.T
 
-    def contributions(self, deviations: np.ndarray) -> np.ndarray:
+    def contributions(self, deviations: np.ndarray, free: Sequence[np.ndarray] = ()) -> np.ndarray:
         """How much of its squared distance a row would lose if each column took its most likely value.
 
         `deviations` are rows less `mean`. A ridge keeps a near-exact relation from blaming all its columns
-        for the fault of one. Each row takes the largest ridge under which it still stands out.
+        for the fault of one. Each row takes the largest ridge under which it still stands out. A row may
+        also move along its row of each array in `free`, at no cost.
         """
         standardised = in_units(self.frame, deviations)
         if self.is_reduced:
             return np.square(standardised)
         blame, undecided = np.zeros(deviations.shape), np.ones(len(deviations), bool)
+        directions = [in_units(self.frame, part) for part in free]
         for ridge, precision, usual in self._ridge_precisions:
-            pulls = standardised @ precision
-            drops = np.square(pulls) / precision.diagonal()
-            chosen = undecided & (((pulls * standardised).sum(axis=1) > usual) | (ridge == _RIDGE))
+            drops, squared = _drops(standardised, precision, directions)
+            chosen = undecided & ((squared > usual) | (ridge == _RIDGE))
             blame[chosen], undecided = drops[chosen], undecided & ~chosen
         return blame
 
@@ -157,6 +159,22 @@ class Whitening:
         for _ in range(_RECONSTRUCTIONS):
             known = np.where(gaps, known @ self.frame.axes @ self.frame.axes.T, known)
         return known
+
+
+def _drops(rows: np.ndarray, precision: np.ndarray, free: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """What each column adds to a row's squared distance, and that distance, `free` directions aside."""
+    curvatures, pending = precision.diagonal(), [*free, rows]
+    while len(pending) > 1:  # Gram-Schmidt, under the precision
+        direction, *others = pending
+        pull = direction @ precision
+        size = (pull * direction).sum(axis=1, keepdims=True).clip(min=1e-300)
+        curvatures = curvatures - np.square(pull) / size
+        pending = [other - direction * (pull * other).sum(axis=1, keepdims=True) / size for other in others]
+    pulls = pending[0] @ precision
+    squared = (pulls * pending[0]).sum(axis=1).clip(min=0)
+    # A column that is all of a free direction has drowned out the others.
+    has_room = curvatures > 1e-12 * precision.diagonal()
+    return np.where(has_room, np.square(pulls) / np.where(has_room, curvatures, 1), squared[:, None]), squared
 
 
 def completed(values: Matrix) -> Matrix:

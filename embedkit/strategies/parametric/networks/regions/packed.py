@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from embedkit.core.kernels import as_array, kernel
+from embedkit.core.linear import PackedLinear
 from embedkit.strategies.parametric.networks.layers import dense_layers
-from embedkit.strategies.parametric.networks.regions.linear import PackedLinear
 from embedkit.strategies.parametric.networks.regions.patches import PROBES, Regions
 
 
