@@ -32,7 +32,8 @@ class Placement:
         A network has none.
     neighbors : ndarray of shape (m, k)
         The positions of the nearest reference rows, nearest first; -1 where sparse distances lack one.
-        A network keeps no rows, so it gives the five that are nearest on the map.
+        A network keeps no rows, so it gives the five that are nearest on the map, with -1 and no weight
+        for one that `partial_fit` added.
     distances : ndarray of shape (m, k)
         Their distances in the input. A network has none.
     weights : ndarray of shape (m, k)

@@ -15,7 +15,7 @@ from embedkit.data.labels import group_codes, on_host
 from embedkit.data.missing import check_missing, has_gaps
 from embedkit.data.preprocessing import InputSpace
 from embedkit.data.types import Matrix, MatrixLike, Metric, Output, VectorLike, is_sparse
-from embedkit.data.validation import like_input
+from embedkit.data.validation import is_tensor, like_input
 from embedkit.novelty.design import Comparison
 from embedkit.novelty.detector import Detector
 from embedkit.novelty.reference_rows import ReferenceRows
@@ -163,12 +163,12 @@ class PlacingEstimator(Saveable, MapEstimator):
         detector = self.detector_
         names = [*Placement.MAP_FIELDS, *["isolation"] * detector.needs_index]
         whole = self._filled(values)
-        found = self._locate(whole, names)
         with self._threads_for(values) if whole is values else computing(self.n_jobs):
-            found |= detector.assess(values, _isolation(found))._asdict()
-        fields = {
-            name: like_input(found[name], like) if name in found else None for name in Placement.ROW_FIELDS
-        }
+            found = self._locate(whole, names)
+            found["score"], found["novelty"] = detector.assess(values, _isolation(found))
+        fields = {name: found.get(name) for name in Placement.ROW_FIELDS}
+        if is_tensor(like) or type(found["embedding"]) is not np.ndarray:
+            fields = {name: part if part is None else like_input(part, like) for name, part in fields.items()}
         return Placement(**fields, n_reference=len(self.embedding_))
 
     def _contributions_checked(self, values: Matrix) -> np.ndarray:

@@ -9,11 +9,13 @@ import pytest
 import scipy.sparse
 import sklearn
 import torch
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 from sklearn.neighbors import KNeighborsClassifier
 
-from embedkit import ParametricTSNE
+from embedkit import TSNE, ParametricTSNE, metrics
 from embedkit.affinity import Affinities
+from embedkit.strategies.parametric.map_neighbors import MapNeighbors
 
 
 def read_only(X):
@@ -99,6 +101,49 @@ def test_other_metrics(clusters, quick, metric):
     np.testing.assert_allclose(net.transform(scipy.sparse.csr_array(X)), net.embedding_, atol=1e-4)
     if metric != "manhattan":
         np.testing.assert_allclose(net.transform(X * 8), net.embedding_, atol=1e-4)
+
+
+UNITS = np.logspace(-3, 3, 12)
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        ("seuclidean", None),
+        ("mahalanobis", None),
+        ("canberra", None),
+        ("minkowski", {"p": 1, "w": 1 / UNITS}),
+    ],
+)
+def test_the_network_weighs_columns_as_the_metric_does(clusters, metric, params):
+    X = (clusters.draw(600)[0] + 30) * UNITS
+    net = ParametricTSNE(metric=metric, metric_params=params).fit(X)
+    assert net.held_out_.network > 0.9 * net.held_out_.insertion
+    with torch.no_grad():
+        np.testing.assert_allclose(net.module_(torch.tensor(X)), net.embedding_, atol=1e-2)
+    assert (
+        net.partial_fit((clusters.draw(200, 1, kinds=(0, 1, 2, 3, 4))[0] + 30) * UNITS).shift_.n_added == 40
+    )
+
+
+def test_a_tight_cluster_keeps_its_inside():
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.normal(10, 1, size=(1600, 6)), rng.normal(0, 0.01, size=(400, 6))]
+    new = rng.normal(0, 0.01, size=(200, 6))
+    network, insertion = (
+        metrics.neighbor_recall(new, model.transform(new), k=30, reference=(X, model.embedding_))
+        for model in (ParametricTSNE().fit(X), TSNE().fit(X))
+    )
+    assert network > 0.9 * insertion
+
+
+@pytest.mark.parametrize(("n", "width"), [(3, 2), (500, 1), (500, 2), (500, 3)])
+def test_neighbours_on_the_map_are_exact(n, width):
+    rng = np.random.default_rng(0)
+    points, queries = (np.float32(rng.normal(0, size, (n, width)).round(1)) for size in (1, 3))
+    found, distances = MapNeighbors(points).query(queries, min(n, 5)), cdist(queries, points)
+    np.testing.assert_allclose(np.take_along_axis(distances, found, 1), np.sort(distances)[:, :5])
+    assert np.diff(np.sort(found)).all()
 
 
 def test_bad_rows_are_named(clusters, net):

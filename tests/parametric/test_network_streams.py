@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 import torch
 
-from embedkit import ParametricTSNE
+from embedkit import ParametricTSNE, load
 
 
 def test_each_result_comes_before_the_next_item_is_read(clusters, net):
@@ -56,10 +56,11 @@ def test_a_bad_row_is_named_or_flagged(clusters, net, kind, batched):
     with pytest.raises(ValueError, match=f"Row 4 .*{cause}"):
         list(net.stream(items))
     expected = net.place(X)
-    expected.embedding[4] = expected.novelty[4] = np.nan
+    expected.embedding[4] = expected.novelty[4] = expected.score[4] = np.nan
     np.testing.assert_array_equal(np.vstack(list(net.stream(items, on_error="flag"))), expected.embedding)
     results = list(net.stream(items, novelty=True, on_error="flag"))
     np.testing.assert_array_equal(np.hstack([result.novelty for result in results]), expected.novelty)
+    np.testing.assert_array_equal(np.hstack([result.score for result in results]), expected.score)
     assert np.hstack([result.bad for result in results]).nonzero()[0].tolist() == [4]
     assert [row for result in results for row in result.errors] == [4]
 
@@ -130,6 +131,20 @@ def test_partial_fit_makes_room_for_a_new_cluster_and_keeps_the_rest(clusters, n
     assert np.linalg.norm(placed.embedding[:, None] - net.embedding_, axis=2).min() > 0.05 * radius
     assert 0.5 < placed.embedding.std(axis=0).sum() / net.embedding_[::4].std(axis=0).sum() < 2
     assert np.median(placed.novelty) < 0.9
+
+
+def test_an_added_island_borrows_no_labels(clusters, net, tmp_path):
+    copy.deepcopy(net).partial_fit(clusters.draw(100, 1, kinds=[4])[0]).save(tmp_path / "net.npz")
+    rows, kinds = clusters.draw(100, 2, kinds=(0, 1, 2, 3, 4))
+    labels, confidence = load(tmp_path / "net.npz").place(rows).transfer(clusters.draw(1200)[1])
+    np.testing.assert_allclose(confidence, kinds < 4, atol=1e-6)
+    np.testing.assert_array_equal(labels[kinds < 4], kinds[kinds < 4])
+
+
+def test_rows_of_nothing_but_gaps_do_not_hide_drift(clusters, net):
+    items = clusters.draw(200, 1, kinds=[4])[0], np.full((1000, 12), np.nan)
+    results = copy.copy(net).set_params(missing="fill").stream(items, novelty=True)
+    assert all(result.drifted for result in results)
 
 
 def test_partial_fit_on_familiar_rows_changes_nothing(clusters, net):

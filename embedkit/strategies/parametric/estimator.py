@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from embedkit.affinity import Affinities, Perplexity, check_perplexity
@@ -31,6 +30,7 @@ from embedkit.strategies.parametric.evaluation import HeldOutRecall, Split
 from embedkit.strategies.parametric.export import write_onnx
 from embedkit.strategies.parametric.extension import extend
 from embedkit.strategies.parametric.fitting import pose, training, untrained_model
+from embedkit.strategies.parametric.map_neighbors import MapNeighbors
 from embedkit.strategies.parametric.model import Model
 from embedkit.strategies.parametric.networks.training import Trainer, TrainingLog
 from embedkit.strategies.parametric.settings import NetworkSettings
@@ -132,6 +132,8 @@ class ParametricTSNE(PlacingEstimator):
 
     held_out_: HeldOutRecall | None
     _saved = ("embedding_", "kl_divergence_", "n_iter_", "history_", "held_out_", "shift_")
+    _parts: ClassVar = {"added_places": "_added_places"}
+    _added_places: np.ndarray  # of the rows that `partial_fit` learned
 
     def __init__(
         self,
@@ -213,16 +215,17 @@ class ParametricTSNE(PlacingEstimator):
         with computing(self.n_jobs):
             whole = X if isinstance(X, Affinities) else filled(X, self.missing)
         values, metric, device = self._training_rows(whole)
+        params = X.comparison["metric_params"] if isinstance(X, Affinities) else self.metric_params
         codes = group_codes(groups, values.shape[0])
         given = None if embedding is None else _given_map(embedding, values.shape[0], settings, device)
         with training(settings, device, self.n_jobs) as generator:
             if isinstance(X, Affinities):
                 assert X.space is not None
-                model, inputs = untrained_model(settings, X.space, values, metric, generator)
+                model, inputs = untrained_model(settings, X.space, values, metric, params, generator)
                 affinities = X
             else:
                 space, features = InputSpace.fit(whole, scale=self.scale, pca=self.pca)
-                model, inputs = untrained_model(settings, space, values, metric, generator)
+                model, inputs = untrained_model(settings, space, values, metric, params, generator)
                 affinities = self._affinities(features, self.perplexity, device)
             split = Split.of(affinities, settings.seed)
             problem = pose(inputs, split, given, settings, self.verbose)
@@ -235,7 +238,7 @@ class ParametricTSNE(PlacingEstimator):
             self.held_out_ = split.held_out_recall(points, problem)
         self.embedding_, self.history_ = like_input(points, X), log.history
         self.n_iter_ = sum(map(len, log.history.values()))
-        for stale in ("shift_", "_map_index"):
+        for stale in ("shift_", "_added_places", "_map_index"):
             self.__dict__.pop(stale, None)
         self._adopt(model, settings)
         self._prepare_detector(values if whole is X else self._checked(X), groups=codes, metric=metric)
@@ -295,6 +298,10 @@ class ParametricTSNE(PlacingEstimator):
                 callback=callback,
             )
             self.detector_, self.shift_ = detector.including(given[added]), shift
+        if len(added):
+            places = model.apply(values[added], self.n_jobs)
+            self._added_places = np.vstack([getattr(self, "_added_places", places[:0]), places])
+            self.__dict__.pop("_map_index", None)
         for losses in history.values():
             self.history_ = {**self.history_, "extend": self.history_.get("extend", []) + losses}
             self.n_iter_ += len(losses)
@@ -355,18 +362,22 @@ class ParametricTSNE(PlacingEstimator):
                 yield _aligned(embedding, bad, item, single)
             else:
                 with self._threads_for(good):
-                    novelty = self.detector_.assess(good).novelty
+                    score, novelty = self.detector_.assess(good)
                 state = drift.update(novelty, len(self.detector_.scale.scores))
-                fields = (_aligned(part, bad, item, single) for part in (embedding, novelty))
-                yield StreamBatch(next(fields), next(fields), bad[0] if single else bad, errors, *state)
+                Y, ranks, scores = (_aligned(part, bad, item, single) for part in (embedding, novelty, score))
+                yield StreamBatch(Y, ranks, bad[0] if single else bad, errors, *state, score=scores)
 
     def _locate(self, values: Matrix, names: Sequence[str]) -> dict[str, np.ndarray | Tensor]:
         embedding = self._model.apply(values, self.n_jobs)
         if "neighbors" not in names:
             return {"embedding": embedding}
         # A network keeps no training rows, so the nearest of them on the map stand in.
-        neighbors = self._map_index.query(embedding, range(1, min(_VOTERS, len(self.embedding_)) + 1))[1]
-        weights = np.full(neighbors.shape, 1 / neighbors.shape[1], np.float32)
+        neighbors = self._map_index.query(embedding, min(_VOTERS, len(self.embedding_)))
+        weights = np.empty(neighbors.shape, np.float32)
+        weights.fill(1 / neighbors.shape[1])
+        if hasattr(self, "_added_places"):  # those rows have no labels, and a new island must not borrow any
+            is_added = neighbors >= len(self.embedding_)
+            neighbors[is_added], weights[is_added] = -1, 0
         return {"embedding": embedding, "neighbors": neighbors, "weights": weights}
 
     def _detector_from_format_1(self) -> Detector:
@@ -377,8 +388,9 @@ class ParametricTSNE(PlacingEstimator):
         return Detector.of_scores(profile, "local", summary.scale, scaling.space)
 
     @cached_property
-    def _map_index(self) -> KDTree:
-        return KDTree(on_host(self.embedding_))
+    def _map_index(self) -> MapNeighbors:
+        places = on_host(self.embedding_)
+        return MapNeighbors(np.vstack([places, getattr(self, "_added_places", places[:0])]))
 
     def _training_rows(self, X: MatrixLike | Affinities) -> tuple[Matrix, Metric, torch.device]:
         """The checked rows, the metric that compares them, and the device to train on."""

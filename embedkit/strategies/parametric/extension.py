@@ -149,10 +149,12 @@ def _dropped(scaling: InputScaling, values: Matrix) -> Dropped | None:
     """What the user's `pca` drops, or else the network's own reduction, in the units of its inputs."""
     space, frame = scaling.space, scaling.frame
     features = space.apply(values)
+    if scaling.mixes and space.axes is None:
+        return None
     if space.axes is None:
         return Dropped.of(frame, directions(features, scaling.angular) if scaling.angular else features)
     dropped = Dropped.of(space, values)
     if dropped is None or frame.factor is None:
         return None
     lengths = np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-30) if scaling.angular else 1
-    return replace(dropped, coordinates=dropped.coordinates * frame.factor[0] / lengths)
+    return replace(dropped, coordinates=dropped.coordinates * np.median(frame.factor) / lengths)

@@ -13,7 +13,7 @@ from embedkit.core.device import computing
 from embedkit.core.threads import parallel_map, slices
 from embedkit.data.matrices import sample_rows
 from embedkit.data.preprocessing import InputSpace
-from embedkit.data.types import Matrix, Metric
+from embedkit.data.types import Matrix, Metric, MetricParams
 from embedkit.forces.centroid_tree import spatial_order
 from embedkit.strategies.frozen.adoption import MapSample
 from embedkit.strategies.parametric.evaluation import Split, divergence
@@ -55,14 +55,19 @@ def points_of(scaling: InputScaling, values: Matrix) -> np.ndarray:
 
 
 def untrained_model(
-    settings: NetworkSettings, space: InputSpace, values: Matrix, metric: Metric, generator: torch.Generator
+    settings: NetworkSettings,
+    space: InputSpace,
+    values: Matrix,
+    metric: Metric,
+    params: MetricParams,
+    generator: torch.Generator,
 ) -> tuple[Model, Tensor]:
     """A model with its scaling and summary but a fresh network, and that network's training inputs."""
     n, device = values.shape[0], generator.device
     order = seeds.generator(settings.seed, "held out").permutation(n)
     seen = space.apply(values[order[: -held_out_count(n)][:_MOST_ROWS_FOR_FRAME]])
     scaling = InputScaling.fit(
-        space, seen, metric, reduce=not KINDS[settings.architecture.kind].takes_all_columns
+        space, seen, metric, params, reduce=not KINDS[settings.architecture.kind].takes_all_columns
     )
     points = torch.from_numpy(points_of(scaling, values)).to(device)
     summary = Summary.fit(points[torch.from_numpy(order).to(device)], generator)

@@ -29,7 +29,8 @@ class Model:
     summary: Summary
     n_components: int
     _kernels: ArrayFunction | None = field(default=None, init=False)
-    _versions: list[tuple[Tensor, int]] = field(default_factory=list, init=False)
+    _weights: list[Tensor] = field(default_factory=list, init=False)
+    _versions: list[int] | None = field(default=None, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -65,22 +66,19 @@ class Model:
         """The network's kernels hold a copy of its weights, which the user may have changed since."""
         if not uses_kernels(self.summary.centres):
             return None
-        if not self._versions or any(_version(tensor) != version for tensor, version in self._versions):
+        if [tensor._version for tensor in self._weights] != self._versions:
             self._kernels = self.network.on_kernels()
             weights = *self.network.parameters(), *self.network.buffers()
-            self._versions = [(tensor, _version(tensor)) for tensor in weights]
+            # A tensor that was unpickled under `inference_mode` keeps no count of its changes.
+            self._weights = [tensor for tensor in weights if not tensor.is_inference()]
+            self._versions = [tensor._version for tensor in self._weights]
         return self._kernels
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_kernels": None, "_versions": []}
+        return self.__dict__ | {"_kernels": None, "_weights": [], "_versions": None}
 
 
 def _kernel_block_rows(n: int, n_columns: int) -> int:
     """Large blocks, whose rows share their searches, but at least two, so that a stream uses two cores."""
     largest = int(np.clip(_BLOCK_VALUES // n_columns, *_BLOCK_ROWS))
     return max(_FEW_ROWS, math.ceil(n / (2 * (n // (2 * largest) + 1))))
-
-
-def _version(tensor: Tensor) -> int:
-    """How often the tensor was changed. One that was unpickled under `inference_mode` keeps no count."""
-    return 0 if tensor.is_inference() else tensor._version

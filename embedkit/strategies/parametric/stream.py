@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse
@@ -28,7 +28,7 @@ class StreamBatch:
     ----------
     embedding : array of shape (m, n_components)
         The coordinates; NaN for a bad row.
-    novelty : array of shape (m,)
+    novelty, score : array of shape (m,)
         As in `Placement`; NaN for a bad row.
     bad : ndarray of bool, shape (m,)
         Which rows could not be used.
@@ -46,6 +46,7 @@ class StreamBatch:
     errors: dict[int, str]
     drift: float
     drifted: bool
+    score: Output = field(default=None, kw_only=True)
 
 
 class Drift:
@@ -55,7 +56,8 @@ class Drift:
         self._window, self._recent = window, np.empty(0, np.float32)
 
     def update(self, novelty: np.ndarray, n_calibration: int) -> tuple[float, bool]:
-        self._recent = np.concatenate([self._recent, novelty[-self._window :]])[-self._window :]
+        judged = novelty[~np.isnan(novelty)]  # a row of nothing but gaps is no sign that all is well
+        self._recent = np.concatenate([self._recent, judged[-self._window :]])[-self._window :]
         n = len(self._recent)
         if n < min(self._window, _FEWEST_ROWS):
             return math.nan, False
