@@ -1,10 +1,8 @@
 """The one detector behind every estimator's `place`, `contributions` and `calibrate`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import call
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -58,12 +56,7 @@ class Detector:
 
     @classmethod
     def fit(cls, reference: ReferenceRows) -> Self:
-        series, angular = reference.series, reference.comparison.angular
-        tasks: list[Callable[[], Any]] = [
-            reference.learn,
-            lambda: series and TemporalBaseline.fit(series, angular),
-        ]
-        (profile, scores), temporal = parallel_map(call, tasks)
+        profile, scores, temporal = reference.learn()
         return cls([profile], NoveltyScale.fit(scores), reference.comparison, temporal=temporal)
 
     @classmethod
@@ -168,7 +161,7 @@ class Detector:
         if n_flagged < 2 * (1 + (1 - NOVEL_ABOVE) * n):  # no more than chance explains
             return self
         reference = ReferenceRows.take(self._inputs(values), self.comparison)
-        profile, scores = reference.learn()
+        profile, scores, _ = replace(reference, series=None).learn()
         # On the common scale, the new profile's limit must fall where the first one's does.
         factor = NoveltyScale.fit(scores).limit / self.scale.limit
         limits = {name: limit.times(factor) for name, limit in profile.limits.items()}

@@ -1,9 +1,12 @@
 """The reference rows that a detector learns from, and the learning itself."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
-from typing import Self
+from operator import call
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -18,7 +21,7 @@ from embedkit.novelty.calibration import CALIBRATION_ROWS
 from embedkit.novelty.design import Comparison, Design
 from embedkit.novelty.folds import Folds, held_out_folds, independent_values
 from embedkit.novelty.profile import Profile, Scores, joined
-from embedkit.novelty.temporal import Series
+from embedkit.novelty.temporal import Series, TemporalBaseline
 from embedkit.novelty.views.constants import ConstantColumns
 from embedkit.novelty.views.frames import without_wild_rows
 from embedkit.novelty.views.isolation import held_out_isolation
@@ -68,21 +71,25 @@ class ReferenceRows:
         constants = ConstantColumns.find(values)
         return cls(values[positions], positions, comparison, constants, groups, units, index, series)
 
-    def learn(self) -> tuple[Profile, np.ndarray]:
-        """The calibrated profile, and the scores of held-out rows."""
+    def learn(self) -> tuple[Profile, np.ndarray, TemporalBaseline | None]:
+        """The calibrated profile, the scores of held-out rows, and the limits over time."""
         angular = self.comparison.angular
         rows = completed(self.values)
         rows = directions(rows, angular) if angular else rows
         tame = without_wild_rows(rows)
-        profile, distances = self._cross_fit(rows if tame.all() else rows[tame], self.positions[tame])
+        profile, distances, temporal = self._cross_fit(
+            rows if tame.all() else rows[tame], self.positions[tame]
+        )
         imputer = Whitening.fit(self.values) if angular or has_gaps(self.values) else None
         constants = self.constants.without_rare(self.values)
         profile = replace(profile, angular=angular, imputer=imputer, constants=constants)
         profile = profile.calibrated(distances)
-        return profile, np.max(list(profile.over_limits(distances).values()), axis=0)
+        return profile, np.max(list(profile.over_limits(distances).values()), axis=0), temporal
 
-    def _cross_fit(self, rows: Matrix, positions: np.ndarray) -> tuple[Profile, Scores]:
-        """The profile of all the rows, and the distances of held-out rows from profiles of the others."""
+    def _cross_fit(
+        self, rows: Matrix, positions: np.ndarray
+    ) -> tuple[Profile, Scores, TemporalBaseline | None]:
+        """The profile of all rows, held-out rows' distances from profiles of the others, and `_temporal`."""
         design = Design.of(rows, self.comparison, has_index=self.index is not None)
         rows = rows if design.linear.n_axes else dense(rows)
         main = design.main.fit(rows)
@@ -95,7 +102,8 @@ class ReferenceRows:
             return design.fit(rows[~held], None if folds.runs is None else folds.runs[~held])
 
         held_out, scored = _chosen_folds(folds)
-        profile, *others = parallel_map(fit, [None, *held_out])
+        tasks: list[Callable[[], Any]] = [self._temporal, *(partial(fit, held) for held in [None, *held_out])]
+        temporal, profile, *others = parallel_map(call, tasks)
         parts = [other.distances(rows[some]) for other, some in zip(others, scored, strict=True)]
         parts = [_with_recurring(part, profile, rows[some]) for part, some in zip(parts, scored, strict=True)]
         if rows.shape[0] < _FEW_ROWS:  # folds of a few rows can be so tight as to flag the reference itself
@@ -108,7 +116,10 @@ class ReferenceRows:
         if folds.runs is not None:
             margins = _margins(profile, rows, folds.runs)
             distances = {name: _with_longer_tail(found, margins[name]) for name, found in distances.items()}
-        return profile, distances
+        return profile, distances, temporal
+
+    def _temporal(self) -> TemporalBaseline | None:
+        return self.series and TemporalBaseline.fit(self.series, self.comparison.angular)
 
 
 def _with_recurring(held_out: Scores, profile: Profile, rows: Matrix) -> Scores:
