@@ -50,8 +50,8 @@ def _on_rows(centres: Tensor, points: Tensor, cells: Tensor, reaches: Tensor) ->
     blocks = slices(len(points), chunk_elements(points.device) // points.shape[1])
     gaps = torch.cat([(points[rows] - centres[cells[rows]]).norm(dim=1) for rows in blocks])
     near, sizes = gaps < reaches[cells], np.bincount(cells.cpu().numpy(), minlength=len(centres))
-    owners, gaps = cells[near].cpu().numpy(), gaps[near].cpu().numpy()
+    owners = cells[near].cpu().numpy()
     # Copies are equally far from their centre.
-    pairs = np.unique(np.c_[owners, gaps.view(np.int32)], axis=0)
+    pairs = np.unique(np.c_[owners, gaps[near].cpu().numpy().view(np.int32)], axis=0)
     n_near, n_distinct = (np.bincount(part, minlength=len(sizes)) for part in (owners, pairs[:, 0]))
     return np.flatnonzero((2 * n_near > sizes) & (n_distinct <= _MOST_NEAR_COPIES))

@@ -69,11 +69,11 @@ def _quiet_exporter() -> Iterator[None]:
 
 
 def _input_type(model: Model) -> str:
-    for space in (model.scaling.space, model.scaling.frame):
+    frame = model.scaling.frame
+    assert frame.factor is not None
+    for space in (model.scaling.space, frame):
         if space.shift is not None and space.factor is not None:
-            factor = space.factor * (
-                1 if space is model.scaling.frame else np.median(model.scaling.frame.factor)
-            )  # type: ignore[arg-type]
+            factor = space.factor * (1 if space is frame else np.median(frame.factor))
             if np.abs(space.shift * factor).max() > _LARGEST_OFFSET or not 1e-35 < np.median(factor) < 1e35:
                 return "float64"
     return "float32"

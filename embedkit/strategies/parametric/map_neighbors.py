@@ -37,7 +37,7 @@ def _sweep(start: int, stop: int, queries: Any, points: Any, order: Any, axis: i
     nearness = np.empty(k)
     for row in range(start, stop):
         key = np.float64(queries[row, axis])
-        middle = np.searchsorted(keys, key)
+        middle = int(np.searchsorted(keys, key))
         found[row], nearness[:] = 0, np.inf
         right, left = middle, middle - 1
         while right < len(keys) or left >= 0:
