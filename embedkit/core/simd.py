@@ -206,37 +206,42 @@ def keep_first(_: Any, lanes: Any, count: Any) -> Any:
     return _operation(lanes, emit, lanes, count)
 
 
+def _gathered(e: _Emitter, data: Any, entries: Any, offset: Any, stride: int, length: int) -> Any:
+    """A run of `length` numbers for each lane, which starts `stride` times its entry into `data`."""
+    # Whole runs are loaded and then transposed: gather instructions are slower on most processors.
+    parts = []
+    for lane in range(e.width):
+        entry = e.ir.zext(e.ir.load(e.ir.gep(entries, [e.ir.add(offset, _LONG(lane))])), _LONG)
+        parts.append(e.load(data, e.ir.mul(entry, _LONG(stride)), length))
+    while len(parts) > 2:
+        both = range(2 * parts[0].type.count)
+        parts = [e.shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return [e.shuffle(parts[0], parts[1], range(at, e.width * length, length)) for at in range(length)]
+
+
 @intrinsic
 def gather_points(_: Any, points: Any, rows: Any, offset: Any, axes: Any) -> Any:
     """The rows of an (n, len(axes)) array that eight consecutive entries of `rows` name."""
 
     def emit(e: _Emitter, data: Any, rows: Any, start: Any, axes: range) -> Any:
-        # Whole points are loaded and then transposed: gather instructions are slower on most processors.
-        parts = []
-        for lane in range(LANES):
-            row = e.ir.zext(e.ir.load(e.ir.gep(rows, [e.ir.add(start, start.type(lane))])), start.type)
-            parts.append(e.load(data, e.ir.mul(row, row.type(len(axes))), len(axes)))
-        while len(parts) > 2:
-            both = range(2 * parts[0].type.count)
-            parts = [e.shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return [e.shuffle(parts[0], parts[1], range(axis, LANES * len(axes), len(axes))) for axis in axes]
+        return _gathered(e, data, rows, start, len(axes), len(axes))
 
     return _operation(Lanes(len(axes)), emit, points, rows, offset, axes)
 
 
 @intrinsic
-def load_pair(_: Any, array: Any, offset: Any, stride: Any) -> Any:
-    """Four consecutive numbers, and the four that lie `stride` elements later."""
+def gather_fours_wide(_: Any, array: Any, shift: Any, starts: Any, offset: Any) -> Any:
+    """For consecutive entries of `starts`, the four numbers that lie `shift` elements after each."""
 
-    def emit(e: _Emitter, data: Any, start: Any, stride: Any) -> Any:
-        return [e.shuffle(e.load(data, start, 4), e.load(data, e.ir.add(start, stride), 4), range(LANES))]
+    def emit(e: _Emitter, data: Any, shift: Any, starts: Any, start: Any) -> Any:
+        return _gathered(e, e.ir.gep(data, [shift]), starts, start, 1, 4)
 
-    return _operation(Lanes(1), emit, array, offset, stride)
+    return _operation(Lanes(4, WIDE), emit, array, shift, starts, offset)
 
 
 @intrinsic
 def add_to_pair(_: Any, array: Any, offset: Any, stride: Any, lanes: Any) -> Any:
-    """Add to the numbers that `load_pair` reads."""
+    """Add to four consecutive numbers, and to the four that lie `stride` elements later."""
 
     def emit(e: _Emitter, data: Any, start: Any, stride: Any, vectors: Any) -> None:
         for half in range(2):
@@ -248,13 +253,18 @@ def add_to_pair(_: Any, array: Any, offset: Any, stride: Any, lanes: Any) -> Any
 
 
 @intrinsic
-def squared_norm(_: Any, points: Any) -> Any:
-    """The squared length of each point."""
+def dot(_: Any, first: Any, second: Any) -> Any:
+    """The inner product of each lane's two points."""
 
-    def emit(e: _Emitter, vectors: Any) -> Any:
-        return [reduce(e.ir.fadd, [e.ir.fmul(vector, vector) for vector in vectors])]
+    def emit(e: _Emitter, left: Any, right: Any) -> Any:
+        return [reduce(e.ir.fadd, map(e.ir.fmul, left, right))]
 
-    return _operation(Lanes(1, points.width), emit, points)
+    return _operation(Lanes(1, first.width), emit, first, second)
+
+
+@inlined
+def squared_norm(points: Any) -> Any:
+    return dot(points, points)
 
 
 @intrinsic

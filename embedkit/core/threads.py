@@ -10,8 +10,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 import joblib
 import torch
 from threadpoolctl import ThreadpoolController
+
+from embedkit.core.work_sharing import run_shared
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -122,35 +124,13 @@ def _single_threaded_libraries() -> Iterator[None]:
 
 
 def parallel_map(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`[task(item) for item in items]` on the budget's threads, the caller's among them. Calls may nest."""
-    n_helpers = min(thread_count(), len(items)) - 1
-    if n_helpers < 1:
+    """`[task(item) for item in items]` on the budget's threads, the caller's among them.
+
+    Calls may nest, and then share those threads.
+    """
+    if min(thread_count(), len(items)) < 2:
         return [task(item) for item in items]
-    results: list[Any] = [None] * len(items)
-    pending = list(reversed(range(len(items))))
-
-    def drain() -> None:
-        try:
-            while True:
-                try:
-                    position = pending.pop()
-                except IndexError:
-                    return
-                results[position] = task(items[position])
-        finally:
-            pending.clear()  # after an error or Ctrl-C, the other threads stop too
-
-    helpers = []
-    with suppress(RuntimeError):  # once the main thread has returned, pools take no work
-        for _ in range(n_helpers):
-            helpers.append(_process.pool.submit(copy_context().run, drain))
-    try:
-        drain()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    return results
+    return run_shared(task, items, thread_count(), _process.pool)
 
 
 def parallel_for(n: int, item_ns: float, task: Callable[..., object], *arguments: object) -> None:

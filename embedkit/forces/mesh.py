@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from embedkit.core.device import map_on
+from embedkit.core.kernels import as_array, kernel, primitive
 from embedkit.forces.splines import Spacing, sample, spread
 from embedkit.forces.student import Forces
 
@@ -157,23 +158,33 @@ def _spectrum(
     The kernel is even, so one corner of it is transformed, an axis at a time. If it ends within `reach`
     nodes, only those are summed.
     """
-    steps = [torch.arange(size // 2 + 1, dtype=torch.float64, device=like.device) for size in sizes]
-    squared = reduce(
-        lambda a, b: a[..., None] + b, [(step[: reach or None] * spacing) ** 2 for step in steps]
-    )
-    values = kernel(squared).to(like.dtype)
-    for axis, (size, step) in enumerate(zip(reversed(sizes), reversed(steps), strict=True)):
-        count = size if axis else len(step)  # a real transform keeps only half of its last axis
-        angles = torch.arange(count, dtype=torch.float64, device=like.device) * (2 * pi / size)
-        spline = ((2 + angles.cos()) / 3).square().to(like.dtype)
-        if reach:
-            nodes = step[: values.shape[-1], None]
-            copies = 2 - ((nodes == 0) | (2 * nodes == size)).double()
-            values = values @ (copies * (nodes * angles).cos() / spline).to(like.dtype)
-        else:
-            values = torch.fft.hfft(values, n=size)[..., :count] / spline
-        values = values.movedim(-1, 0)
-    return torch.view_as_real(torch.complex(values, values).contiguous())
+    lengths = [min(size // 2 + 1, reach or size) for size in sizes]
+    steps = [torch.arange(length, dtype=torch.float64, device=like.device) for length in lengths]
+    values = kernel(reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps]))
+    values = values.to(like.dtype)
+    for axis, size in enumerate(sizes):
+        is_last, values = axis == len(sizes) - 1, values.movedim(0, -1)
+        frequencies, weights = _axis_terms(
+            size, lengths[axis] * bool(reach), is_last, like.dtype, like.device
+        )
+        values = values @ weights if reach else torch.fft.hfft(values, n=size)[..., frequencies] * weights
+    return values.contiguous().unflatten(-1, (-1, 2))
+
+
+@lru_cache(maxsize=16)
+def _axis_terms(
+    size: int, n_nodes: int, is_last: bool, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """An axis's frequencies, and the spline's inverse at each; times the cosines of `n_nodes`, if any.
+
+    A real transform keeps half of its last axis, each frequency as a real and an imaginary part.
+    """
+    frequencies = np.arange(size // 2 + 1).repeat(2) if is_last else np.arange(size)
+    angles, nodes = frequencies * (2 * pi / size), np.arange(n_nodes)[:, None]
+    weights = (3 / (2 + np.cos(angles))) ** 2
+    if n_nodes:
+        weights = weights * np.cos(nodes * angles) * (2 - ((nodes == 0) | (2 * nodes == size)))
+    return torch.tensor(frequencies, device=device), torch.tensor(weights, dtype=dtype, device=device)
 
 
 @cache
@@ -185,12 +196,8 @@ def _refinement(ratio: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _coarsen(grid: Tensor, stencil: Tensor) -> Tensor:
     for _ in range(grid.ndim):
-        count, rest = len(grid) // stencil.shape[1], grid.shape[1:]
-        parts = stencil @ grid.reshape(count, stencil.shape[1], -1)
-        coarse = grid.new_zeros((count + 3, parts.shape[2]))
-        for shift in range(4):
-            coarse[3 - shift : 3 - shift + count] += parts[:, shift]
-        grid = coarse.view(-1, *rest).movedim(0, -1)
+        coarse = _resample(grid.reshape(len(grid), -1), stencil, True)
+        grid = coarse.view(-1, *grid.shape[1:]).movedim(0, -1)
     return grid
 
 
@@ -198,7 +205,34 @@ def _refine(grid: Tensor, stencil: Tensor) -> Tensor:
     """The transpose of `_coarsen`."""
     for _ in range(grid.ndim):
         grid = grid.movedim(-1, 0)
-        count, flat = len(grid) - 3, grid.reshape(len(grid), -1)
-        windows = torch.stack([flat[3 - shift : 3 - shift + count] for shift in range(4)], dim=1)
-        grid = (stencil.T @ windows).view(-1, *grid.shape[1:])
+        grid = _resample(grid.reshape(len(grid), -1), stencil, False).view(-1, *grid.shape[1:])
     return grid
+
+
+@kernel
+def _resample_rows(rows: Any, stencil: Any, to_coarse: bool) -> Any:
+    ratio, width = stencil.shape[1], rows.shape[1]
+    result = np.zeros((len(rows) // ratio + 3 if to_coarse else (len(rows) - 3) * ratio, width), np.float32)
+    for fine in range(len(rows if to_coarse else result)):
+        for shift in range(4):
+            coarse, weight = fine // ratio + 3 - shift, stencil[shift, fine % ratio]
+            source, target = (rows[fine], result[coarse]) if to_coarse else (rows[coarse], result[fine])
+            for column in range(width):
+                target[column] += weight * source[column]
+    return result
+
+
+def _resample_kernel(rows: Tensor, stencil: Tensor, to_coarse: bool) -> Tensor:
+    return torch.from_numpy(_resample_rows(as_array(rows), as_array(stencil), to_coarse))
+
+
+@primitive(_resample_kernel)
+def _resample(rows: Tensor, stencil: Tensor, to_coarse: bool) -> Tensor:
+    """The rows of a fine grid summed into those of a coarse one, or the transpose of that."""
+    if not to_coarse:
+        return (stencil.flip(0).T @ rows.unfold(0, 4, 1).mT).flatten(0, 1)
+    parts = stencil @ rows.unflatten(0, (-1, stencil.shape[1]))
+    coarse = rows.new_zeros((len(parts) + 3, rows.shape[1]))
+    for shift in range(4):
+        coarse[3 - shift : 3 - shift + len(parts)] += parts[:, shift]
+    return coarse

@@ -9,7 +9,17 @@ from torch import Tensor
 
 from embedkit.core.device import chunk_elements
 from embedkit.core.kernels import as_array, axes_of, inlined, kernel, primitive
-from embedkit.core.simd import LANES, add_to_pair, load, load_pair, splat, total
+from embedkit.core.simd import (
+    LANES,
+    WIDE,
+    add_to_pair,
+    dot,
+    gather_fours_wide,
+    load,
+    load_wide,
+    splat_point_wide,
+    store,
+)
 from embedkit.core.threads import parallel_for, parallel_map, slices
 
 Spacing = float | Tensor  # on a GPU, a tensor that the host never has to read
@@ -20,107 +30,127 @@ _CUBICS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]])
 _PATTERNS = np.ascontiguousarray(
     [_CUBICS[:, nodes] for nodes in ([0, 1, 2, 3] * 2, [0] * 4 + [1] * 4, [2] * 4 + [3] * 4)], np.float32
 )
-_PLANES = _CUBICS.astype(np.float32)
+_POWERS = _CUBICS.astype(np.float32)
 _FIXED_POINT = 2.0**32
 _POINTS_PER_PART = 1 << 17
+_BLOCK = 128  # points that are located at a time, which lets the compiler use vectors for it
+_STRIPES = 8
 
 
 @inlined
-def _locate(points: Any, i: int, axis: int, origin: Any, density: float, size: int) -> Any:
-    """The first of a point's nodes along one axis, and its offset in the cell. Outsiders move to the edge."""
-    position = (points[i, axis] - origin[axis]) * np.float32(density)
-    last = np.float32(size - 3)
-    position = (position if position < last else last) if position > 0 else np.float32(0)
-    node = np.int64(position)
-    node -= node == size - 3
-    return node, position - np.float32(node)
+def _locate(points: Any, origin: Any, density: float, grid: Any, d: int, corners: Any, offsets: Any) -> None:
+    """Where each point's nodes start in a (planes, rows, columns) grid, and its offsets within its cell.
+
+    `points` is flat, and so is `offsets`, which holds one axis after another. Outsiders move to the edge.
+    """
+    lows, sizes = (origin[0], origin[d - 2], origin[d - 1]), grid.shape
+    for i in range(np.uint64(len(points) // d)):
+        corner = np.int32(0)
+        for axis in range(3 - d, 3):
+            own, size = np.uint64(axis + d - 3), np.int32(sizes[axis])
+            position = (points[i * np.uint64(d) + own] - lows[axis]) * np.float32(density)
+            position = min(position, np.float32(size - 3)) if position > 0 else np.float32(0)
+            node = min(np.int32(position), np.int32(size - 4))
+            corner = np.int32(corner * size + node)
+            offsets[own * np.uint64(_BLOCK) + i] = position - np.float32(node)
+        corners[i] = corner
 
 
 @inlined
-def _weights(pattern: int, t: float) -> Any:
-    """The lanes' weights and their derivatives."""
-    c0, c1 = load(_PATTERNS, 4 * LANES * pattern), load(_PATTERNS, (4 * pattern + 1) * LANES)
-    c2, c3 = load(_PATTERNS, (4 * pattern + 2) * LANES), load(_PATTERNS, (4 * pattern + 3) * LANES)
-    return c0 + t * (c1 + t * (c2 + t * c3)), c1 + t * (2.0 * c2 + t * (3.0 * c3))
-
-
-@inlined
-def _plane_weight(plane: int, t: float) -> Any:
-    c0, c1, c2, c3 = _PLANES[0, plane], _PLANES[1, plane], _PLANES[2, plane], _PLANES[3, plane]
+def _cubic(c0: Any, c1: Any, c2: Any, c3: Any, t: Any) -> Any:
+    """Its value and its derivative."""
     return c0 + t * (c1 + t * (c2 + t * c3)), c1 + t * (c2 + c2 + t * (c3 + c3 + c3))
 
 
 @inlined
-def _patch(points: Any, i: int, origin: Any, density: float, grid: Any, d: int) -> Any:
-    """Where a point's nodes start in a (planes, rows, columns) grid, and its offsets along the three axes."""
-    plane, t_plane = _locate(points, i, 0, origin, density, grid.shape[0]) if d == 3 else (0, np.float32(0))
-    row, t_row = _locate(points, i, d - 2, origin, density, grid.shape[1])
-    column, t_column = _locate(points, i, d - 1, origin, density, grid.shape[2])
-    return (plane * grid.shape[1] + row) * grid.shape[2] + column, t_plane, t_row, t_column
-
-
-@kernel
-def _spread_points(
-    start: int, stop: int, points: Any, origin: Any, density: float, axes: Any, grid: Any
-) -> None:
-    d, stride = len(axes), grid.shape[2]
-    for i in range(start, stop):
-        corner, t_plane, t_row, t_column = _patch(points, i, origin, density, grid, d)
-        along = _weights(0, t_column)[0]
-        upper, lower = along * _weights(1, t_row)[0], along * _weights(2, t_row)[0]
-        for plane in range(4 if d == 3 else 1):
-            share = _plane_weight(plane, t_plane)[0] if d == 3 else np.float32(1)
-            add_to_pair(grid, corner, stride, upper * share)
-            add_to_pair(grid, corner + 2 * stride, stride, lower * share)
-            corner += grid.shape[1] * stride
+def _pattern(pattern: int, t: float) -> Any:
+    """The weights of one point on the nodes of one of `_PATTERNS`."""
+    c0, c1 = load(_PATTERNS, 4 * LANES * pattern), load(_PATTERNS, (4 * pattern + 1) * LANES)
+    c2, c3 = load(_PATTERNS, (4 * pattern + 2) * LANES), load(_PATTERNS, (4 * pattern + 3) * LANES)
+    return _cubic(c0, c1, c2, c3, t)[0]
 
 
 @inlined
-def _sample_point(points: Any, i: int, origin: Any, density: float, grid: Any, d: int) -> Any:
-    """The field at one point, and its slope per node along planes, rows and columns."""
-    corner, t_plane, t_row, t_column = _patch(points, i, origin, density, grid, d)
-    stride = grid.shape[2]
-    along, d_along = _weights(0, t_column)
-    (upper, d_upper), (lower, d_lower) = _weights(1, t_row), _weights(2, t_row)
-    level = by_plane = by_row = splat(0.0)
+def _weight(node: int, t: Any) -> Any:
+    return _cubic(_POWERS[0, node], _POWERS[1, node], _POWERS[2, node], _POWERS[3, node], t)
+
+
+@inlined
+def _four_weights(t: Any) -> Any:
+    four = (0, 0, 0, 0)
+    c0, c1 = splat_point_wide(_POWERS, 0, four), splat_point_wide(_POWERS, 1, four)
+    return _cubic(c0, c1, splat_point_wide(_POWERS, 2, four), splat_point_wide(_POWERS, 3, four), t)
+
+
+@kernel
+def _spread_points(points: Any, origin: Any, density: float, axes: Any, grid: Any) -> None:
+    d, stride = len(axes), grid.shape[2]
+    corners, offsets = np.empty((_STRIPES, _BLOCK), np.int32), np.empty((_STRIPES, d * _BLOCK), np.float32)
+    counts, length = np.empty(_STRIPES, np.int64), -(len(points) // d // -_STRIPES)
+    # Consecutive points share nodes, and would wait for each other's sums. Distant stripes take turns.
+    for first in range(0, length, _BLOCK):
+        for stripe in range(_STRIPES):
+            own = points[stripe * length * d : (stripe + 1) * length * d][first * d : (first + _BLOCK) * d]
+            _locate(own, origin, density, grid, d, corners[stripe], offsets[stripe])
+            counts[stripe] = len(own) // d
+        for i in range(np.uint64(counts[0])):
+            for stripe in range(_STRIPES):
+                if i < counts[stripe]:
+                    corner, t = np.int64(corners[stripe, i]), offsets[stripe, i::_BLOCK]
+                    along = _pattern(0, t[d - 1])
+                    upper, lower = along * _pattern(1, t[d - 2]), along * _pattern(2, t[d - 2])
+                    for plane in range(4 if d == 3 else 1):
+                        share = _weight(plane, t[0])[0] if d == 3 else np.float32(1)
+                        add_to_pair(grid, corner, stride, upper * share)
+                        add_to_pair(grid, corner + 2 * stride, stride, lower * share)
+                        corner += grid.shape[1] * stride
+
+
+@inlined
+def _sample_lanes(grid: Any, corners: Any, offsets: Any, at: int, d: int) -> Any:
+    """The field at consecutive points, and its slope per node along planes, rows and columns."""
+    t_plane, t_row = load_wide(offsets, at), load_wide(offsets, (d - 2) * _BLOCK + at)
+    along, d_along = _four_weights(load_wide(offsets, (d - 1) * _BLOCK + at))
+    level = by_plane = by_row = along * 0.0
     for plane in range(4 if d == 3 else 1):
-        share, d_share = _plane_weight(plane, t_plane) if d == 3 else (np.float32(1), np.float32(0))
-        top, bottom = load_pair(grid, corner, stride), load_pair(grid, corner + 2 * stride, stride)
-        sheet = top * upper + bottom * lower
-        level, by_plane = level + share * sheet, by_plane + d_share * sheet
-        by_row += share * (top * d_upper + bottom * d_lower)
-        corner += grid.shape[1] * stride
-    return total(level * along), total(by_plane * along), total(by_row * along), total(level * d_along)
+        share, d_share = _weight(plane, t_plane)
+        for row in range(4):
+            nodes = gather_fours_wide(grid, (plane * grid.shape[1] + row) * grid.shape[2], corners, at)
+            weight, d_weight = _weight(row, t_row)
+            if d == 3:
+                by_plane += nodes * (weight * d_share)
+                weight, d_weight = weight * share, d_weight * share
+            level, by_row = level + nodes * weight, by_row + nodes * d_weight
+    return dot(level, along), dot(by_plane, along), dot(by_row, along), dot(level, d_along)
 
 
 @kernel
 def _sample_points(
-    start: int,
-    stop: int,
-    points: Any,
-    origin: Any,
-    density: float,
-    axes: Any,
-    grid: Any,
-    values: Any,
-    gradients: Any,
-) -> None:
-    d = len(axes)
-    for i in range(start, stop):
-        values[i], by_plane, by_row, by_column = _sample_point(points, i, origin, density, grid, d)
-        if d == 3:
-            gradients[i, 0] = by_plane * np.float32(density)
-        gradients[i, d - 2] = by_row * np.float32(density)
-        gradients[i, d - 1] = by_column * np.float32(density)
+    start: int, stop: int, points: Any, origin: Any, density: float, axes: Any, grid: Any,
+    values: Any, gradients: Any,
+) -> None:  # fmt: skip
+    d, corners = len(axes), np.zeros(_BLOCK, np.int32)
+    offsets, results = np.zeros(d * _BLOCK, np.float32), np.empty((4, _BLOCK), np.float32)
+    for first in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - first)
+        _locate(points[first * d : (first + count) * d], origin, density, grid, d, corners, offsets)
+        for at in range(0, count, WIDE):
+            for kind, lanes in enumerate(_sample_lanes(grid, corners, offsets, at, d)):
+                store(results, kind * _BLOCK + at, lanes)
+        own_values, own_gradients = values[first:], gradients[first * d :]
+        for i in range(count):
+            own_values[i] = results[0, i]
+            for axis in range(d):
+                own_gradients[np.uint64(i * d + axis)] = results[4 - d + axis, i] * np.float32(density)
 
 
 def _spread_kernel(points: Tensor, origin: Tensor, spacing: Spacing, shape: tuple[int, ...]) -> Tensor:
     n = len(points)
-    arguments = as_array(points), as_array(origin), 1 / float(spacing), axes_of(points)
+    arguments = as_array(origin), 1 / float(spacing), axes_of(points)
 
     def spread_part(part: slice) -> np.ndarray:
         grid = np.zeros(shape, np.float32)
-        _spread_points(part.start, part.stop, *arguments, grid.reshape(-1, *shape[-2:]))
+        _spread_points(as_array(points)[part].ravel(), *arguments, grid.reshape(-1, *shape[-2:]))
         return grid
 
     # The parts depend on the input alone, so the sums round alike at any thread count.
@@ -131,8 +161,8 @@ def _spread_kernel(points: Tensor, origin: Tensor, spacing: Spacing, shape: tupl
 def _sample_kernel(points: Tensor, origin: Tensor, spacing: Spacing, grid: Tensor) -> tuple[Tensor, Tensor]:
     values, gradients = np.empty(len(points), np.float32), np.empty(points.shape, np.float32)
     nodes = as_array(grid).reshape(-1, *grid.shape[-2:])
-    arguments = as_array(points), as_array(origin), 1 / float(spacing), axes_of(points), nodes
-    parallel_for(len(points), 4 ** points.shape[1] / 2, _sample_points, *arguments, values, gradients)
+    arguments = as_array(points).ravel(), as_array(origin), 1 / float(spacing), axes_of(points), nodes
+    parallel_for(len(points), 4 ** points.shape[1] / 6, _sample_points, *arguments, values, gradients.ravel())
     return torch.from_numpy(values), torch.from_numpy(gradients)
 
 

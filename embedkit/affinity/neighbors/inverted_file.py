@@ -78,22 +78,22 @@ class InvertedFile:
         return cls._clustered(centres, norm, _CENTRE_RECALL)
 
     def _nearest(self, points: Tensor) -> Tensor:
-        return self.query(points, 1).indices[:, 0]
+        return self.query(points, 1, rough=True).indices[:, 0]
 
     def _group(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The rows by their nearest centre and then by the next nearest, and each centre's count."""
-        nearest, second = self.query(points, 2).indices.long().T
+        nearest, second = self.query(points, 2, rough=True).indices.long().T
         n_centres = len(self.cells.points)
         return (nearest * (n_centres + 1) + second).argsort(stable=True), torch.bincount(
             nearest, minlength=n_centres
         )
 
-    def query(self, queries: Tensor, k: int, skip: Tensor | None = None) -> Neighbors:
-        """The k nearest points to each query, leaving out its row in `skip`."""
+    def query(self, queries: Tensor, k: int, skip: Tensor | None = None, rough: bool = False) -> Neighbors:
+        """The k nearest points to each query, but for its row in `skip`. `rough` is as in `scan`."""
         if not len(queries):
             return Neighbors.empty(queries, k)
         width = self._width(k)
-        found = self._search(queries, k, skip, width, rough=width > 0)
+        found = self._search(queries, k, skip, width, rough or width > 0)
         if width and int(found.indices.min()) < 0:
             short = (found.indices[:, -1] < 0).nonzero()[:, 0]
             repair = self._search(queries[short], k, None if skip is None else skip[short], 0)
@@ -117,7 +117,7 @@ class InvertedFile:
                 found.indices[rows], found.distances[rows] = piece
             return found
         if self.centres and width:
-            probes = self.centres.query(queries, width).indices
+            probes = self.centres.query(queries, width, rough=True).indices
         else:
             probes = torch.arange(n_cells, dtype=torch.int32, device=queries.device).expand(len(queries), -1)
         return scan(queries, self._cells_for(k), probes, k, skip, rough)

@@ -31,7 +31,7 @@ def _length(k: int) -> int:
 def quantizing_pays(n_columns: int, n_candidates: float, k: int, rough: bool) -> bool:
     """Whether the quicker scan makes up for ranking twice. It must not depend on the number of queries."""
     saving = n_candidates * (n_columns - (16 if rough else 32))
-    return n_columns >= 32 and n_candidates >= 4 * _length(k) and saving >= (60_000 if rough else 100_000)
+    return n_columns >= 32 and n_candidates >= 4 * _length(k) and saving >= (15_000 if rough else 100_000)
 
 
 class QuantizedPoints:

@@ -23,7 +23,7 @@ NORMS = ("sqeuclidean", "manhattan", "chebyshev", "quantized")
 _SQUARES, _SUM, _LARGEST, _QUANTIZED = range(len(NORMS))
 
 _PANEL = 2 * WIDE  # points whose coordinates are stored side by side
-_BLOCK = 256  # queries that share their visits to cells
+_BLOCKS = (256, 1024)  # queries that share their visits to cells: more, the more each has to read
 
 
 class PackedPoints:
@@ -44,14 +44,15 @@ class PackedPoints:
         m, n_probes = probes.shape
         order = probes[:, 0].argsort(kind="stable")  # queries of one cell want the same cells
         results = np.empty((m, k), np.int32), np.empty((m, k), np.float32)
+        numbers_read = self.cell_size * n_probes
 
         def scan_range(start: int, stop: int) -> None:
-            for block in slices(stop - start, _BLOCK):
+            for block in slices(stop - start, _BLOCKS[int(numbers_read > 1 << 20)]):
                 chosen = order[start:stop][block]
                 keys = _scan_block(queries, chosen, probes, skip, self.arrays, self.norm, k + 1)
                 write_nearest(keys, chosen, *results)
 
-        parallel_for(m, self.cell_size * n_probes / 60 + 10 * k, scan_range)
+        parallel_for(m, numbers_read / 60 + 10 * k, scan_range)
         return results
 
 
