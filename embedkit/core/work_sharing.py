@@ -65,12 +65,13 @@ class _Team:
         self.n_helping, self.is_abandoned = 0, False
 
     def start(self, loop: _Loop, most_helpers: int, pool: Executor) -> None:
-        with self.changed, suppress(RuntimeError):  # once the main thread has returned, pools take no work
+        with self.changed:
             self.loops.append(loop)
             self.changed.notify_all()
-            for _ in range(min(most_helpers - self.n_helping, len(loop.items) - 1)):
-                self.helpers.append(pool.submit(self._help))
-                self.n_helping += 1
+            n_more = max(0, min(most_helpers - self.n_helping, len(loop.items) - 1))
+            self.n_helping += n_more
+        with suppress(RuntimeError):  # once the main thread has returned, pools take no work
+            self.helpers += [pool.submit(self._help) for _ in range(n_more)]
 
     def finish(self, own: _Loop) -> None:
         """Work until `own` is done. Only on what it waits for anyway, since the caller may hold locks."""

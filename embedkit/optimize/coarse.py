@@ -4,7 +4,7 @@ Clusters find their places slowly, the more so the more points they have. Groups
 the points meanwhile, so the many steps that keep clusters from tearing cost almost nothing.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from embedkit.core.threads import parallel_for, parallel_map, slices
 from embedkit.forces import Repulsion
 from embedkit.optimize.descent import Objective, descend
 from embedkit.optimize.layouts import random_layout
-from embedkit.optimize.objectives.arrangement import NearStart
+from embedkit.optimize.objectives.arrangement import LEAST_WEIGHT, Landmarks, WithDistances
 from embedkit.optimize.objectives.divergence import Divergence
 from embedkit.optimize.schedules import COARSE_ROWS, coarse_schedule
 
@@ -26,25 +26,35 @@ _GROUPS_PER_PART = 1024
 _JITTER = 0.01
 
 
+class Grouping(NamedTuple):
+    """Groups of a graph's neighbouring rows."""
+
+    groups: Tensor  # (rows,): each row's group
+    heads: Tensor  # (groups,): the row that each group grew from
+    graph: Graph  # between the groups
+
+    @classmethod
+    def of(cls, graph: Graph, seed: int) -> "Grouping":
+        groups, heads = _group(graph, seed)
+        return cls(groups, heads, contract(groups, graph, len(heads)))
+
+
 def arranged(
-    graph: Graph,
+    grouping: Grouping,
     start: Tensor,
     repulsion: Repulsion,
     exaggeration: float,
     seed: int,
-    near_start: bool = False,
+    landmarks: Landmarks | None = None,
 ) -> Tensor:
-    """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many.
-
-    With `near_start`, the groups keep its overall shape.
-    """
-    groups, heads = _group(graph, seed)
-    coarse, points = contract(groups, graph, len(heads)), start[heads]
+    """`start` after an exaggerated descent of groups of its points, themselves grouped if they are many."""
+    groups, heads, coarse = grouping
+    points, landmarks = start[heads], landmarks and landmarks.grouped(groups, heads)
     if COARSE_ROWS < len(heads) < len(start) / 2:
-        points = arranged(coarse, points, repulsion, exaggeration, seed, near_start)
+        points = arranged(Grouping.of(coarse, seed), points, repulsion, exaggeration, seed, landmarks)
     objective: Objective = Divergence(coarse, Repulsion(repulsion.method, repulsion.angle, repulsion.dof))
-    if near_start:
-        objective = NearStart(objective, start[heads], lasting=0)
+    if landmarks:
+        objective = WithDistances(objective, landmarks, LEAST_WEIGHT, lasting=exaggeration)
     points = descend(objective, points, coarse_schedule(len(heads), exaggeration)).points
     return points[groups].add_(
         random_layout(len(start), start.shape[1], seed).to(start.device), alpha=_JITTER

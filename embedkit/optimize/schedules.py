@@ -147,7 +147,7 @@ class Plan(NamedTuple):
     start_size: float = 1.0  # standard deviation of a starting layout that is not the user's own
     thin: bool = False  # until the last phase, descend on a sample of the weak edges
     arrange: bool = False  # start from a descent on a coarse graph
-    near_start: bool = False  # while clusters form, pull them towards the shape of the start
+    keep_distances: bool = False  # until the last phase, a little global weight
 
 
 def resolve_schedule(
@@ -177,7 +177,7 @@ def resolve_schedule(
     else:
         arrange = n_rows > COARSE_ROWS and not keep_start
         phases = fast_schedule(n_rows, early, lasting, arranged=arrange, reciprocity=reciprocity)
-        plan = Plan(phases, thin=n_rows > _THIN_ROWS, arrange=arrange, near_start=not keep_start)
+        plan = Plan(phases, thin=n_rows > _THIN_ROWS, arrange=arrange, keep_distances=not keep_start)
         if reciprocity > _GENTLE_RECIPROCITY or n_rows <= _FEW_ROWS:
             plan = Plan(gentle_schedule(n_rows, early, lasting), 0.01, arrange=arrange)
     phases = [replace(phase, learning_rate=phase.learning_rate or rate) for phase in plan.phases]

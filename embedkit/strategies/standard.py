@@ -9,7 +9,7 @@ from torch import Tensor
 from embedkit.affinity import Affinities, Perplexity
 from embedkit.core.arguments import check_choice, check_dof, check_integer, check_number, check_seed
 from embedkit.core.device import DeviceLike, computing
-from embedkit.core.graph import Graph, inverse_permutation
+from embedkit.core.graph import inverse_permutation
 from embedkit.core.progress import Callback, reporting
 from embedkit.core.seeds import generator
 from embedkit.data.labels import group_codes
@@ -20,10 +20,10 @@ from embedkit.forces import Repulsion, check_method
 from embedkit.forces.student import require_bounded
 from embedkit.novelty.gaps import filled
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout, random_layout
-from embedkit.optimize.coarse import arranged
+from embedkit.optimize.coarse import Grouping, arranged
 from embedkit.optimize.descent import EarlyStop
 from embedkit.optimize.layouts import require_room, spectral_layout
-from embedkit.optimize.objectives.arrangement import LANDMARKS, Landmarks, NearStart, WithDistances
+from embedkit.optimize.objectives.arrangement import LANDMARKS, LEAST_WEIGHT, Landmarks, WithDistances
 from embedkit.optimize.schedules import Plan, automatic_learning_rate, resolve_schedule
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import ReferenceEstimator, ReferenceMap
@@ -298,19 +298,20 @@ class TSNE(ReferenceEstimator):
         graph = thinned(affinities.graph, seed) if plan.thin and self.method != "exact" else affinities.graph
         objective: Objective = Divergence(affinities.graph, repulsion, affinities.cost_offset)
         draft: Objective = Divergence(graph, repulsion)
-        if self.global_weight:
-            landmarks = _landmarks(affinities, rank, graph, seed)
-            objective, draft = (
-                WithDistances(part, landmarks, self.global_weight, self.exaggeration)
-                for part in (objective, draft)
-            )
-
+        keeps_start = plan.keep_distances and self.init == "pca" and affinities.features is not None
+        weight = max(self.global_weight, LEAST_WEIGHT * keeps_start)
         start = self._start(affinities, rank, plan.start_size, seed).to(rank.device)[affinities.order]
-        near_start = plan.near_start and self.init == "pca" and affinities.features is not None
-        if near_start:
-            draft = NearStart(draft, start, self.exaggeration)
+        if not (weight or plan.arrange):
+            return objective, draft, start
+
+        grouping, landmarks = Grouping.of(graph, seed), None
+        if weight:
+            landmarks = _landmarks(affinities, grouping, seed)
+            draft = WithDistances(draft, landmarks, weight, self.exaggeration)
+            if self.global_weight:
+                objective = WithDistances(objective, landmarks, self.global_weight, self.exaggeration)
         if plan.arrange:
-            start = arranged(graph, start, repulsion, plan.phases[0].exaggeration, seed, near_start)
+            start = arranged(grouping, start, repulsion, plan.phases[0].exaggeration, seed, landmarks)
         return objective, draft, start
 
     def _keep_reference(
@@ -342,11 +343,11 @@ class TSNE(ReferenceEstimator):
         return layout * size
 
 
-def _landmarks(affinities: Affinities, rank: Tensor, graph: Graph, seed: int) -> Landmarks:
-    index = affinities.index
-    if index is None:
-        raise ValueError("global_weight needs the distances between rows, which a graph does not have.")
-    rows = np.resize(generator(seed, "landmarks").permutation(index.n_rows), LANDMARKS)
-    distances = index.own_distances(rows).T[affinities.order.cpu().numpy()]
-    index.release()
-    return Landmarks.of(rank[torch.as_tensor(rows, device=rank.device)], distances, graph)
+def _landmarks(affinities: Affinities, grouping: Grouping, seed: int) -> Landmarks:
+    order, n = affinities.order, affinities.n_rows
+    chosen = generator(seed, "landmarks").choice(n, LANDMARKS, replace=n < LANDMARKS)
+    rows = torch.as_tensor(chosen, device=order.device)
+    distances = affinities.distances(order[rows].cpu().numpy(), order[grouping.heads].cpu().numpy())
+    return Landmarks.of(
+        rows, grouping.groups, grouping.heads, np.ascontiguousarray(distances.T), grouping.graph
+    )

@@ -17,7 +17,7 @@ from sklearn.datasets import make_blobs
 from embedkit import TSNE, Affinities, load, metrics
 from embedkit.core.kernels import tensors_only
 from embedkit.optimize import Slope
-from embedkit.optimize.objectives.arrangement import LANDMARKS, Landmarks, NearStart, WithDistances
+from embedkit.optimize.objectives.arrangement import LANDMARKS, LEAST_WEIGHT, Landmarks, WithDistances
 
 X = make_blobs(1200, 12, centers=15, cluster_std=0.6, random_state=0)[0]
 
@@ -39,8 +39,9 @@ def cosine(first, second):
 @pytest.mark.parametrize("d", [1, 2, 5])
 def test_the_distance_force_is_the_gradient_of_a_correlation(d, path):
     rng = np.random.default_rng(d)
-    points, wanted = (torch.tensor(rng.normal(size=(300, width))).float() for width in (d, LANDMARKS))
-    landmarks = Landmarks(torch.arange(LANDMARKS), (wanted - wanted.mean()) / wanted.std())
+    points, wanted = (torch.tensor(rng.normal(size=(200, width))).float() for width in (d, LANDMARKS))
+    each = torch.arange(200)
+    landmarks = Landmarks(each[:LANDMARKS], each, each, (wanted - wanted.mean()) / wanted.std())
 
     def pearson(y):
         shown = ((y[:, None] - points[:LANDMARKS]).square().sum(dim=2) + 1e-12).sqrt()
@@ -52,18 +53,25 @@ def test_the_distance_force_is_the_gradient_of_a_correlation(d, path):
     assert cosine(gradient, truth.mean(dim=0) - truth) > 0.9999
 
 
-def test_the_start_pulls_along_the_gradient_of_a_correlation_and_only_under_exaggeration():
-    points, start = torch.tensor(np.random.default_rng(0).normal(size=(2, 300, 2))).float()
-    start += points
+def test_a_group_moves_as_its_head_does():
+    rng = np.random.default_rng(0)
+    points, wanted = (torch.tensor(rng.normal(size=shape)).float() for shape in ((300, 2), (100, LANDMARKS)))
+    groups, heads = torch.arange(300) % 100, torch.arange(100)
+    landmarks = Landmarks(heads[:LANDMARKS], groups, heads, wanted)
+    fine, coarse = (
+        WithDistances(Flat(), marks, LEAST_WEIGHT, 1).slope(at, 1).gradient
+        for marks, at in ((landmarks, points), (landmarks.grouped(groups, heads), points[heads]))
+    )
+    assert coarse.any()
+    assert torch.equal(fine, coarse[groups])
 
-    def alike(y):
-        return torch.cosine_similarity(
-            (y - y.mean(dim=0)).flatten(), (start - start.mean(dim=0)).flatten(), dim=0
-        )
 
-    objective = NearStart(Flat(), start, lasting=2)
-    assert cosine(objective.slope(points, 5).gradient, -torch.func.grad(alike)(points)) > 0.9999
-    assert not objective.slope(points, 2).gradient.any()
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "canberra"])
+def test_affinities_rank_distances_as_scipy_does_also_without_some_rows(metric):
+    rows, others, kept = np.arange(30), np.arange(50, 150), X[1:300:2]
+    ours = Affinities(X[:300], metric=metric).without(np.arange(0, 300, 2)).distances(rows, others)
+    truth = cdist(kept[rows], kept[others], {"manhattan": "cityblock"}.get(metric, metric))
+    assert spearmanr(ours.ravel(), truth.ravel()).statistic > 0.99999
 
 
 def test_the_fast_schedule_arranges_clusters_as_well_as_the_classic():
@@ -78,7 +86,7 @@ def test_global_weight_keeps_distances_between_clusters(form):
         given[1] *= 1e6
     affinities = Affinities(given, metric="precomputed" if form == "distances" else "euclidean")
     plain, weighted = (TSNE(global_weight=weight).fit_transform(affinities) for weight in (0, 0.3))
-    assert correlation(X, weighted) > max(0.75, correlation(X, plain) + 0.05)
+    assert correlation(X, weighted) > max(0.82, correlation(X, plain) + 0.02)
     assert metrics.neighbor_recall(X, weighted) > metrics.neighbor_recall(X, plain) - 0.02
 
 

@@ -81,6 +81,16 @@ def test_sparse_rows_with_common_and_rare_columns(metric):
     np.testing.assert_allclose(found.distances, truth, atol=1e-7, rtol=1e-5)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "jaccard", "canberra"])
+def test_half_of_the_distances_give_the_same_neighbours_as_all(metric):
+    X = scipy.sparse.csr_array(np.random.default_rng(0).poisson(0.3, (700, 12)).astype(float))  # many ties
+    index = build_index(X, metric)
+    with computing():
+        half, whole = index.own_neighbors(20), index.own_neighbors(20, torch.arange(700))
+    assert torch.equal(half.indices, whole.indices)
+    assert torch.equal(half.distances, whole.distances)
+
+
 def test_callables_and_metric_params():
     X = np.random.default_rng(0).normal(size=(40, 3))
     truth = nearest(cdist(X, X, "minkowski", p=3), 4, np.arange(40))

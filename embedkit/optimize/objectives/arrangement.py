@@ -1,6 +1,6 @@
-"""Weak forces that keep the data's overall arrangement, about which the KL divergence says almost nothing.
+"""A weak force that keeps the data's overall arrangement, about which the KL divergence says almost nothing.
 
-Both raise a correlation, so neither cares for the map's size or shrinks it. Both are divided by the map's
+It raises a correlation, so it neither cares for the map's size nor shrinks it. It is divided by the map's
 squared radius, as the repulsion in effect is, so that one weight serves a map of any size.
 """
 
@@ -29,98 +29,84 @@ from embedkit.optimize.descent import Objective, Slope
 
 LANDMARKS = 48  # whole vectors at any width
 
-_START_WEIGHT = 0.05  # per unit of exaggeration; three times this tears clusters that the start shows mixed
+LEAST_WEIGHT = 0.06  # makes up for what long steps forget of the start's arrangement
+
 _DISTANCE_WEIGHT = 5.6  # per unit of `global_weight`
-_SMOOTHING_STEPS = 10
-_SAMPLE = 1024  # points that the map's size and correlations are estimated from
+_SMOOTHING_STEPS = 2
+_STEPS_PER_FORCE = 5  # at the least weight; a stronger force that lagged so would swing
+_SAMPLE = 256  # groups that the map's size and the correlation are estimated from
 _TINY = 1e-20
-
-
-def _sample(points: Tensor) -> Tensor:
-    return torch.as_tensor(sample_rows(len(points), _SAMPLE), device=points.device)
-
-
-def _stiffened(sizes: Tensor, stiffness: Tensor) -> Tensor:
-    return sizes.reciprocal_().add_(stiffness).reciprocal_()
-
-
-class NearStart:
-    """`objective`, and while the exaggeration is above `lasting`, a pull towards the shape of `start`.
-
-    Short classic steps leave clusters about where the start had them. Long steps would forget it.
-    """
-
-    def __init__(self, objective: Objective, start: Tensor, lasting: float) -> None:
-        self.objective, self.lasting, self.rows = objective, lasting, _sample(start)
-        start = start - start.mean(dim=0)
-        self.shape = start / start.square().sum(dim=1).mean().sqrt().clamp(min=_TINY)
-        self.sampled_shape = self.shape[self.rows]
-
-    def slope(self, points: Tensor, exaggeration: float) -> Slope:
-        gradient, sizes = self.objective.slope(points, exaggeration)
-        if exaggeration <= self.lasting:
-            return Slope(gradient, sizes)
-        sample = points[self.rows]
-        sample -= (centre := sample.mean(dim=0))
-        squared_radius = sample.square().sum() / len(sample) + _TINY
-        correlation = (sample * self.sampled_shape).sum() / len(sample) / squared_radius.sqrt()
-        stiffness = _START_WEIGHT * exaggeration / (1 + squared_radius)
-        gradient.addcmul_(points - centre, stiffness * correlation)
-        gradient.addcmul_(self.shape, -stiffness * squared_radius.sqrt())
-        return Slope(gradient, _stiffened(sizes, stiffness))
-
-    def cost(self, points: Tensor) -> float:
-        return self.objective.cost(points)
 
 
 @dataclass
 class Landmarks:
-    """A few points, and how far every point should be from each."""
+    """A few points, and how far each group of neighbouring points should be from each."""
 
     rows: Tensor  # (LANDMARKS,)
-    wanted: Tensor  # (n, LANDMARKS), with a mean of zero and a variance of one
+    groups: Tensor  # (n,): each point's group
+    heads: Tensor  # (groups,): the point that stands for each
+    wanted: Tensor  # (groups, LANDMARKS), with a mean of zero and a variance of one
 
     @classmethod
-    def of(cls, rows: Tensor, distances: np.ndarray, graph: Graph) -> "Landmarks":
-        """From (n, LANDMARKS) numbers that rank as the input's distances do.
+    def of(
+        cls, rows: Tensor, groups: Tensor, heads: Tensor, distances: np.ndarray, graph: Graph
+    ) -> "Landmarks":
+        """From (groups, LANDMARKS) numbers that rank as the input's distances do.
 
-        Their ranks are averaged along `graph`: neighbours that were sent different ways would tear apart.
+        Their ranks are averaged along the groups' `graph`: neighbours sent different ways would tear apart.
         """
-        levels = np.quantile(
-            distances[sample_rows(len(distances), _SAMPLE)], np.linspace(0, 1, 256), method="lower"
-        )
+        sample = np.sort(distances[sample_rows(len(distances), _SAMPLE)], axis=None)
+        levels = sample[np.linspace(0, len(sample) - 1, 64).astype(int)]
         wanted, matrix = np.searchsorted(levels, distances).astype(np.float32), graph.to_scipy()
         masses = matrix.sum(axis=1)[:, None]
         for _ in range(_SMOOTHING_STEPS):
             wanted = np.divide(matrix @ wanted, masses, out=wanted, where=masses > 0)
         wanted -= wanted.mean(dtype=np.float64)
         wanted /= max(float(wanted.std(dtype=np.float64)), 1.0)  # less than one rank is rounding
-        return cls(rows, torch.as_tensor(wanted, device=rows.device))
+        return cls(rows, groups, heads, torch.as_tensor(wanted, device=rows.device))
+
+    def grouped(self, groups: Tensor, heads: Tensor) -> "Landmarks":
+        """For a map that has one point for each of these groups."""
+        each = torch.arange(len(heads), device=heads.device)
+        return Landmarks(groups[self.rows], each, each, self.wanted[self.groups[heads]])
 
 
 class WithDistances:
     """`objective`, plus a force that correlates the distances to landmarks with those wanted."""
 
     def __init__(self, objective: Objective, landmarks: Landmarks, weight: float, lasting: float) -> None:
-        self.objective, self.landmarks, self.weight = objective, landmarks, weight
-        self.lasting, self.rows = lasting, _sample(landmarks.wanted)
+        self.objective, self.landmarks, self.weight, self.lasting = objective, landmarks, weight, lasting
+        self.sample = torch.as_tensor(
+            sample_rows(len(landmarks.heads), _SAMPLE), device=landmarks.heads.device
+        )
+        self._steps, self._period = 0, _STEPS_PER_FORCE if weight <= LEAST_WEIGHT else 1
 
     def slope(self, points: Tensor, exaggeration: float) -> Slope:
         gradient, sizes = self.objective.slope(points, exaggeration)
-        marks, sample, wanted = points[self.landmarks.rows], points[self.rows], self.landmarks.wanted
-        shown = (sample[:, None] - marks).norm(dim=2)
-        mean, deviation = shown.mean(), shown.std() + _TINY
-        correlation = ((shown - mean) * wanted[self.rows]).mean() / deviation
-        weight = self.weight * min(
-            1, self.lasting / exaggeration
-        )  # clusters that are still forming tear easily
-        stiffness = _DISTANCE_WEIGHT * weight / (1 + sample.var(dim=0).sum())
-        forces = stress(points, marks, wanted, torch.stack([correlation, -correlation * mean, -deviation]))
-        gradient.addcmul_(forces - forces[self.rows].mean(dim=0), stiffness / LANDMARKS)
-        return Slope(gradient, _stiffened(sizes, stiffness))
+        if self._steps % self._period == 0:
+            # Clusters that are still forming tear easily.
+            self._forces, self._stiffness = self._pull(
+                points, self.weight * min(1, self.lasting / exaggeration)
+            )
+        self._steps += 1
+        if self._period == 1:
+            sizes.reciprocal_().add_(self._stiffness).reciprocal_()
+        return Slope(gradient.add_(self._forces), sizes)
 
     def cost(self, points: Tensor) -> float:
         return self.objective.cost(points)
+
+    def _pull(self, points: Tensor, weight: float) -> tuple[Tensor, Tensor]:
+        """The force's gradient at each point, and its curvature."""
+        landmarks, rows = self.landmarks, self.sample
+        marks, heads = points[landmarks.rows], points.index_select(0, landmarks.heads)
+        shown = torch.cdist(heads[rows], marks)
+        mean, deviation = shown.mean(), shown.std() + _TINY
+        correlation = ((shown - mean) * landmarks.wanted[rows]).mean() / deviation
+        stiffness = _DISTANCE_WEIGHT * weight / (1 + heads[rows].var(dim=0, correction=0).sum())
+        line = torch.stack([correlation, -correlation * mean, -deviation]) * (stiffness / LANDMARKS)
+        forces = stress(heads, marks, landmarks.wanted, line)
+        return (forces - forces[rows].mean(dim=0)).index_select(0, landmarks.groups), stiffness
 
 
 @kernel

@@ -14,7 +14,7 @@ from embedkit.data.time.timeline import Timeline
 from embedkit.data.types import Matrix, is_sparse
 from embedkit.forces import Repulsion
 from embedkit.optimize import Divergence, Objective, Phase, descend, pca_layout
-from embedkit.optimize.coarse import arranged
+from embedkit.optimize.coarse import Grouping, arranged
 from embedkit.optimize.layouts import require_room
 from embedkit.optimize.objectives.springs import Paths, WithPathSprings
 from embedkit.optimize.schedules import COARSE_ROWS
@@ -112,9 +112,8 @@ class Problem:
         seed, along = self.settings.seed, self.timeline.path_order
         layout = pca_layout(features, self.settings.n_components, seed).to(self.device)[self.order]
         if self.settings.pooled and graph.n_rows > COARSE_ROWS:
-            layout = arranged(
-                graph, layout, Repulsion(dof=self.settings.dof), self.phases[0].exaggeration, seed
-            )
+            grouping, repulsion = Grouping.of(graph, seed), Repulsion(dof=self.settings.dof)
+            layout = arranged(grouping, layout, repulsion, self.phases[0].exaggeration, seed)
         last_move = np.maximum.accumulate(np.where(self.steps[along] == 0, 0, np.arange(len(along))))
         positions = self.rank[self._tensor(along)]
         layout[positions] = layout[positions[self._tensor(last_move)]]

@@ -52,6 +52,10 @@ class NeighborIndex(ABC):
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
         """From the reference rows in `rows` to all: numbers that rank as the metric's distances do."""
 
+    def distances_among(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Likewise, from `rows` to the reference rows in `others`."""
+        return self.own_distances(rows)[:, others]
+
     def segment_neighbors(self, counts: Tensor, k: int) -> Neighbors:
         """The k nearest other rows to every row, within consecutive runs of `counts` rows."""
         assert len(counts) == 1

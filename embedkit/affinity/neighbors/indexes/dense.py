@@ -11,7 +11,7 @@ from torch import Tensor
 from embedkit.affinity.neighbors.distances import Params, distances_between
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.inverted_file import InvertedFile
-from embedkit.affinity.neighbors.kernels.scan import Neighbors, segment_neighbors
+from embedkit.affinity.neighbors.kernels.scan import POWERS, Neighbors, segment_neighbors
 from embedkit.core.graph import starts_from
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import parallel_map, slices
@@ -117,6 +117,10 @@ class DenseIndex(NeighborIndex):
         points, norms = self._wide_points
         block = torch.addmm(norms, points[rows], points.T, alpha=-2).add_(norms[rows, None])
         return block.float().clamp_(min=0).cpu().numpy()
+
+    def distances_among(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        ends = (self.points[which].double() for which in (rows, others))
+        return torch.cdist(*ends, POWERS[_NORMS[self.metric]]).cpu().numpy()
 
     @cached_property
     def _wide_points(self) -> tuple[Tensor, Tensor]:

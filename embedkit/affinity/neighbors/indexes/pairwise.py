@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedkit.affinity.neighbors.blocks import BLOCK_ELEMENTS, nearest_by_blocks
+from embedkit.affinity.neighbors.blocks import BLOCK_ELEMENTS, nearest_by_blocks, nearest_by_triangle
 from embedkit.affinity.neighbors.distances import Params, distances_between
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.kernels.scan import Neighbors
@@ -73,7 +73,13 @@ class PairwiseIndex(NeighborIndex):
             return self._nearest(self.reference[rows.cpu().numpy()], k, rows.cpu().numpy())
         if not self.exact and self._exact_work() > _MOST_EXACT_WORK and (found := graph_neighbors(self, k)):
             return found
-        return self._nearest(self.reference, k, np.arange(self.n_rows))
+        if callable(self.metric) or 8 * k > self.n_rows:  # it may be asymmetric; or the lists would be large
+            return self._nearest(self.reference, k, np.arange(self.n_rows))
+
+        def strip(rows: slice) -> np.ndarray:
+            return self._distances(self.reference[rows], rows.stop)
+
+        return nearest_by_triangle(strip, self.n_rows, k, self.unit, self.device, self._block_elements)
 
     def own_distances(self, rows: np.ndarray) -> np.ndarray:
         return self._distances(self.reference[rows])
@@ -90,21 +96,24 @@ class PairwiseIndex(NeighborIndex):
         )
         return SparseRows(self.reference, str(self.metric)) if suits else None
 
+    @property
+    def _block_elements(self) -> int:
+        return BLOCK_ELEMENTS * (4 if self._sparse_rows else 1)  # each call of SciPy has a high fixed cost
+
     def _nearest(self, features: Matrix, k: int, skip: np.ndarray | None) -> Neighbors:
-        shape = features.shape[0], self.n_rows
-        elements = BLOCK_ELEMENTS * (
-            4 if self._sparse_rows else 1
-        )  # each call of SciPy has a high fixed cost
+        shape, elements = (features.shape[0], self.n_rows), self._block_elements
         return nearest_by_blocks(
             lambda rows: self._distances(features[rows]), shape, k, self.unit, skip, self.device, elements
         )
 
-    def _distances(self, features: Matrix) -> np.ndarray:
+    def _distances(self, features: Matrix, count: int | None = None) -> np.ndarray:
+        """To the first `count` reference rows; by default to all."""
+        count = count or self.n_rows
         if self._sparse_rows:
-            return self._sparse_rows.distances(features)
-        block, size = np.empty((features.shape[0], self.n_rows)), 8 * BLOCK_ELEMENTS // features.shape[1]
+            return self._sparse_rows.distances(features, count)
+        block, size = np.empty((features.shape[0], count)), 8 * BLOCK_ELEMENTS // features.shape[1]
         for rows in slices(len(block), size):
-            for part in slices(self.n_rows, size):
+            for part in slices(count, size):
                 block[rows, part] = distances_between(
                     features[rows], self.reference[part], self.metric, self.params
                 )

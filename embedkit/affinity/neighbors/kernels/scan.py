@@ -18,7 +18,7 @@ from embedkit.core.modelfile.codec import storable
 from embedkit.core.tensors import column_medians
 from embedkit.core.threads import slices
 
-_POWERS = {"sqeuclidean": 2, "manhattan": 1, "chebyshev": torch.inf}
+POWERS = {"sqeuclidean": 2, "manhattan": 1, "chebyshev": torch.inf}
 
 
 class Neighbors(NamedTuple):
@@ -49,7 +49,7 @@ class Cells:
         n, _ = self.points.shape
         covered = self.starts[0] == 0 and self.starts[-1] == n and (self.starts.diff() >= 0).all()
         rows = self.order.shape == (n,) and self.order.min() >= 0 and self.order.max() < n
-        check_choice("norm", self.norm, _POWERS)
+        check_choice("norm", self.norm, POWERS)
         if not (covered and rows and self.points.dtype == torch.float32 and self.points.sum().isfinite()):
             raise ValueError("the cells do not match their points")
 
@@ -107,7 +107,7 @@ def scan(
     indices = torch.full((m, k), -1, dtype=torch.int32, device=device)
     distances = torch.full((m, k), torch.inf, dtype=queries.dtype, device=device)
     cell_of = torch.repeat_interleave(cells.starts.diff(), output_size=len(cells.order))
-    budget, power = chunk_elements(device), _POWERS[cells.norm]
+    budget, power = chunk_elements(device), POWERS[cells.norm]
     for block in probes[:, 0].argsort(stable=True).split(max(1, min(4096, budget // n_cells))):
         wanted = torch.zeros((len(block), n_cells), dtype=torch.bool, device=device)
         wanted.scatter_(1, probes[block].long(), True)

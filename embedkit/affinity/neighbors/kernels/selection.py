@@ -17,7 +17,6 @@ TILE = 128  # candidates that are offered at a time
 NO_LIMIT = (0x7F800000 << 32) - 1  # above the key of every finite distance
 EMPTY = NO_LIMIT + 1
 
-_FARTHEST = 1e18  # its square is still a float32
 _RANKS = 1 << 31
 _STRIDE = 0x4F1BBCDD  # the golden section of `_RANKS`, which spreads any run of rows evenly
 _INVERSE_STRIDE = pow(_STRIDE, -1, _RANKS)
@@ -122,31 +121,3 @@ def write_nearest(keys: np.ndarray, places: np.ndarray, indices: np.ndarray, dis
     """Sort each row of `keys`, and write its nearest to that row of the results which `places` names."""
     keys.sort()
     _unpack(keys, places, indices, distances)
-
-
-@kernel
-def _select_rows(block: Any, unit: float, k: int) -> Any:
-    (m, n), (most, due, room) = block.shape, list_sizes(k)
-    results, keys, tile = np.empty((m, most), np.int64), np.empty(room, np.int64), np.empty(TILE, np.float32)
-    ranks, scale = np.empty(n + -n % LANES, np.int32), 1 / unit
-    for column in range(len(ranks)):
-        ranks[column] = tie_rank(column)
-    for row in range(m):
-        count, limit = 0, NO_LIMIT
-        for first in range(0, n, TILE):
-            values = block[row, first : first + TILE]
-            for at in range(len(values)):
-                tile[at] = min(abs(values[at]) * scale, _FARTHEST) if values[at] < np.inf else np.inf
-            tile[len(values) :] = np.inf
-            count = offer(keys, count, tile, ranks[first : first + TILE], limit)
-            if count > due:
-                count, limit = shorten(keys, count, k)
-        finish(keys, count, k, -1, results[row])
-    return results
-
-
-def nearest_in_block(block: np.ndarray, k: int, unit: float) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of each row's k smallest finite distances, and those distances in multiples of `unit`."""
-    results = np.empty((len(block), k), np.int32), np.empty((len(block), k), np.float32)
-    write_nearest(_select_rows(block, unit, k), np.arange(len(block)), *results)
-    return results

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.utils.extmath import row_norms
 
 from embedkit.core.kernels import inlined, kernel
 from embedkit.data.matrices import ANGULAR, centred, robust_frame, unit_for
@@ -51,21 +52,21 @@ class SparseRows:
 
     def _prepared(self, values: Matrix) -> tuple[csr_array, np.ndarray, np.ndarray]:
         """The rows as overlaps take them; what centring takes off a product, per row; and each row's size."""
-        rows = csr_array(centred(csr_array(values), self.centre), copy=True)
+        rows = centred(csr_array(values), self.centre)  # a copy
         rows.data /= self.unit
         rows.eliminate_zeros()
         if self.metric in SET_METRICS:
             if self.by_product:
                 rows.data = np.where((rows.data == 1) | (self.metric != "hamming"), 1, 0.5)
             return rows, np.zeros(rows.shape[0]), np.diff(rows.indptr).astype(np.float64)
-        means = rows.sum(axis=1) * (self.metric == "correlation") / np.sqrt(rows.shape[1])
-        squares = (rows.power(2) if self.by_product else abs(rows)).sum(axis=1)
+        means = rows @ np.full(rows.shape[1], (self.metric == "correlation") / np.sqrt(rows.shape[1]))
+        squares = row_norms(rows, squared=True) if self.by_product else abs(rows).sum(axis=1)
         return rows, means, np.where(squares - means**2 > _ROUNDING * squares, squares - means**2, 0)
 
-    def distances(self, values: Matrix) -> np.ndarray:
-        """From these rows to the reference's."""
+    def distances(self, values: Matrix, count: int) -> np.ndarray:
+        """From these rows to the first `count` of the reference."""
         queries, means, sizes = self._prepared(values)
-        block = queries[:, self.common].toarray() @ self.by_common
+        block = queries[:, self.common].toarray() @ self.by_common[:, :count]
         arrays = [(matrix.indptr, matrix.indices, matrix.data) for matrix in (queries, self.by_column)]
         metric = SPARSE_METRICS.index(self.metric)
         _fill_distances(
@@ -107,11 +108,18 @@ def _fill_distances(
 ) -> None:
     """`block` holds the overlaps in the common columns. Add the others, and turn the sums into distances."""
     (starts, columns, values), (column_starts, rows, entries), (means, sizes) = queries, by_column, moments
+    ends = column_starts[1:]
+    if block.shape[1] < len(sizes):
+        ends = np.full_like(ends, -1)
+        for column in columns:
+            if ends[column] < 0:
+                own = rows[column_starts[column] : column_starts[column + 1]]
+                ends[column] = column_starts[column] + np.searchsorted(own, block.shape[1])
     for q in range(len(block)):
         sums, mean, size = block[q], query_moments[0][q], query_moments[1][q]
         for position in range(starts[q], starts[q + 1]):
             column, value = columns[position], values[position]
-            for entry in range(np.uint64(column_starts[column]), np.uint64(column_starts[column + 1])):
+            for entry in range(np.uint64(column_starts[column]), np.uint64(ends[column])):
                 overlap = value * entries[entry] if by_product else _overlap(value, entries[entry], metric)
                 sums[np.uint32(rows[entry])] += overlap
         # What is left of an equal row's distance is rounding, and becomes zero.
