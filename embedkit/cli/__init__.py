@@ -73,6 +73,7 @@ def main() -> None:
     # Unwinding, unlike the default action, removes the scratch file of a write in progress.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     sys.setswitchinterval(0.0005)  # in a stream, the model's threads must not wait long for the parser's
+    gc.set_threshold(100_000)  # by default, collections take a quarter of the time that the imports do
     status = run(sys.argv[1:])
     if status:  # output that a closed pipe or a full disk refused must not fail again at exit
         with suppress(OSError):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 
@@ -31,6 +32,13 @@ class _PackageCache(_BestEffortCache):
         self._stem, digest = self._impl.filename_base.partition("-")[0], _package_digest()
         # In the name, so that a half-written entry cannot point at the machine code of another release.
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{digest}", digest)
+
+    def load_overload(self, signature: object, target_context: object) -> object:
+        # Numba would first import its whole compiler, which takes longer than a small job. Machine code
+        # needs only the runtime.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
+import sklearn
 
 from embedkit.data.labels import on_host
 from embedkit.data.types import Matrix, MatrixLike, VectorLike, is_sparse
@@ -149,7 +149,9 @@ def _moments(values: Matrix, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts, means, variances = [], [], []
     for start in range(0, len(rows), step):
         with np.errstate(invalid="ignore", divide="ignore"):
-            block = StandardScaler(with_mean=False).fit(values[rows[start : start + step]].astype(np.float64))
+            block = sklearn.preprocessing.StandardScaler(with_mean=False).fit(
+                values[rows[start : start + step]].astype(np.float64)
+            )
         counts.append(np.broadcast_to(block.n_samples_seen_, block.mean_.shape))
         means.append(np.nan_to_num(block.mean_))
         variances.append(np.nan_to_num(block.var_))

@@ -7,8 +7,8 @@ have its class, so rows that are sorted by class must not be held out class by c
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import scipy.sparse
-from scipy.signal import find_peaks
 from scipy.sparse.csgraph import connected_components
 
 from embedkit.affinity import build_index
@@ -71,7 +71,7 @@ def _regimes(points: np.ndarray) -> np.ndarray:
     sums = np.cumsum(steady, axis=0, dtype=np.float64)
     change = np.linalg.norm(sums[2 * window :] - 2 * sums[window:-window] + sums[: -2 * window], axis=1)
     low, usual = np.quantile(change, [0.15, 0.5])
-    jumps = find_peaks(change, height=usual + _JUMP * (usual - low), distance=2 * window)[0]
+    jumps = scipy.signal.find_peaks(change, height=usual + _JUMP * (usual - low), distance=2 * window)[0]
     if len(jumps) < _MOST_REGIMES:
         starts[jumps + window + 1] = 1
     return np.cumsum(starts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.labels import NOVEL_ABOVE
@@ -131,5 +131,5 @@ def _share_between_units(points: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _variance_of_mean(points: np.ndarray, weight: float, offsets: np.ndarray) -> np.ndarray:
-    measured = np.square(lfilter([weight], [1, weight - 1], points, axis=0)).mean(axis=0)
+    measured = np.square(scipy.signal.lfilter([weight], [1, weight - 1], points, axis=0)).mean(axis=0)
     return np.maximum(measured, offsets + (1 - offsets) * _kept_by_mean(weight))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 
+from embedkit.affinity.neighbors.kernels.sparse import SET_METRICS
 from embedkit.core.modelfile.codec import storable
 from embedkit.data.matrices import dense
 from embedkit.data.types import Matrix, Metric, is_sparse
@@ -15,7 +15,7 @@ from embedkit.strategies.dynamic.signal.noise import NoiseAxes, comparable
 from embedkit.strategies.dynamic.signal.states import find_states
 
 _SHORTEST_PATH = 8  # readings; shorter ones do not tell noise from change
-_NO_MEANS = (*PAIRWISE_BOOLEAN_FUNCTIONS, "hamming", "haversine")  # metrics under which a mean is no reading
+_NO_MEANS = (*SET_METRICS, "haversine")  # metrics under which a mean is no reading
 
 
 class Tracked(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 from torch import Tensor
 
+from embedkit.affinity.neighbors.kernels.sparse import SET_METRICS
 from embedkit.core.progress import Callback
 from embedkit.core.threads import slices
 from embedkit.data.labels import NOVEL_ABOVE, label_codes, on_host
@@ -26,7 +26,6 @@ from embedkit.strategies.frozen.batch.result import BatchPlacement
 from embedkit.strategies.frozen.reference import ReferenceMap
 
 _INSERTED = (*BatchPlacement.MAP_FIELDS, "isolation")
-_DISCRETE_METRICS = ("hamming", *PAIRWISE_BOOLEAN_FUNCTIONS)
 _NEARLY_ALL = 0.8
 _BLOCK_ELEMENTS = 1 << 24
 
@@ -112,7 +111,7 @@ def place_batch(
     `n_represented` is the number of real ones that they stand for.
     """
     index, device, m = reference.index, reference.embedding.device, features.shape[0]
-    if batches is not None and index.metric in _DISCRETE_METRICS:
+    if batches is not None and index.metric in SET_METRICS:
         raise ValueError(f"A shift cannot be taken from rows that are compared by {index.metric!r}.")
     if m == 0:
         fields = reference.collect(features, BatchPlacement.MAP_FIELDS)
