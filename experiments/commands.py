@@ -20,9 +20,11 @@ FRAMES = 20
 COMMANDS = {
     "fit": "fit rows.csv -o map.csv --model map.npz",
     "place": "place map.npz new.csv -o placed.csv",
+    "place --correct": "place map.npz new.csv --correct -o placed.csv",
     "train": "train rows.csv -o net.csv --model net.npz",
     "stream": "stream net.npz",
-    "track": "track fleet.csv --id unit --time time -o paths.csv",
+    "track": "track fleet.csv --id unit --time time -o paths.csv --model fleet.npz",
+    "track --resume": "track next.csv --resume fleet.npz -o paths.csv",
     "check": "check rows.csv",
     "plot, png": "plot map.csv -o map.png",
     "plot, html": "plot map.csv -o map.html",
@@ -45,6 +47,7 @@ def write_inputs(folder, X, labels, n):
     share = (frame[:, None] / FRAMES / 4).astype(np.float32)
     fleet = table((1 - share) * X[unit] + share * X[-1 - unit], labels[unit]).assign(unit=unit, time=frame)
     fleet.to_csv(folder / "fleet.csv", index=False)
+    fleet[frame == FRAMES - 1].assign(time=FRAMES).to_csv(folder / "next.csv", index=False)
 
 
 def command(folder, line):
@@ -55,6 +58,10 @@ def command(folder, line):
             raise RuntimeError(done.stderr.decode())
 
     return call
+
+
+def importing_torch():
+    return lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True)
 
 
 def reading_and_writing(folder):
@@ -112,6 +119,7 @@ def time_commands(folder, X, labels, args):
     report.print_table(["command", *(f"{n:,} rows" for n in sizes)], zip(COMMANDS, *columns, strict=True))
     for line in ("--help", "demo"):
         print(f"{line}: {shown(runner.run(command, folder, line, limit=args.limit, repeats=2))}")
+    print(f"import torch: {shown(runner.run(importing_torch, repeats=2))}")
 
 
 def time_files(folder, X, labels):

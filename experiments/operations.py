@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cuda import clusters
 from harness import report
 
@@ -27,14 +28,27 @@ def seconds(call: Callable[[], Any]) -> float:
 
 def operations(n: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Each is run before the next is made."""
-    from embedkit import TSNE, DynamicTSNE, ParametricTSNE, load, metrics, plot
+    from embedkit import TSNE, DynamicTSNE, Monitor, ParametricTSNE, explain, load, metrics, plot
 
     (X, labels), new = clusters(n), clusters(n // 10, seed=1)[0]
     tsne, path = TSNE(), folder / "map.npz"
     yield "TSNE.fit", lambda: tsne.fit(X)
+    yield "with global_weight", lambda: TSNE(global_weight=0.3).fit(X)
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.01, np.nan, X)
+    yield "with 1% of the cells missing", lambda: TSNE(missing="fill").fit(gappy)
+    yield "the detector's fit", lambda: tsne.detector_
     yield "save", lambda: tsne.save(path)
     yield "load, and place a first row", lambda: load(path).place(new[:1])
     yield "place n / 10 rows", lambda: tsne.place(new)
+    yield "contributions of them", lambda: tsne.contributions(new)
+    units = np.arange(len(new)) % 10
+    yield "Monitor.update of them, in 10 units", lambda: Monitor(tsne).update(new, ids=units)
+    mixed = new + (units == 0)[:, None] * np.linspace(-1, 1, 50, dtype=np.float32)
+    yield "place_batch, a tenth of them new", lambda: tsne.place_batch(mixed)
+    yield "shifted, with correct", lambda: tsne.place_batch(mixed + 0.2, correct=True)
+    yield "extend", lambda: tsne.extend(mixed)
+    yield "calibrate", lambda: tsne.calibrate(new)
+    yield "explain", lambda: explain(X, labels == 0)
     for score in (
         "kl_divergence",
         "neighbor_recall",
@@ -52,8 +66,14 @@ def operations(n: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "update, n / 10 units", lambda: fleet.update(frames[3])
     yield "its novelty_, which fits the detector", lambda: fleet.novelty_
     yield "a later update, with novelty_", lambda: (fleet.update(frames[4]), fleet.novelty_)
+    by_state, ids = X[np.argsort(labels, kind="stable")], np.arange(n) % 10
+    series = {"ids": ids, "times": np.arange(n) // 10}
+    yield "DynamicTSNE.fit, 10 units, pooled", lambda: DynamicTSNE(scope="pooled").fit(by_state, **series)
+    windowed = DynamicTSNE(perplexity=5, scope="pooled", window=16)
+    yield "the same, in windows of 16", lambda: windowed.fit(by_state, **series)
     net = ParametricTSNE()
     yield "ParametricTSNE.fit, n / 10 rows", lambda: net.fit(X[: n // 10])
+    yield "the same, smooth", lambda: ParametricTSNE(network="smooth").fit(X[: n // 10])
     yield "partial_fit, n / 10 unfamiliar rows", lambda: net.partial_fit(new + 1)
 
 

@@ -119,8 +119,8 @@ class DenseIndex(NeighborIndex):
         return block.float().clamp_(min=0).cpu().numpy()
 
     def distances_among(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        ends = (self.points[which].double() for which in (rows, others))
-        return torch.cdist(*ends, POWERS[_NORMS[self.metric]]).cpu().numpy()
+        first, second = self.points[rows].double(), self.points[others].double()
+        return torch.cdist(first, second, POWERS[_NORMS[self.metric]]).cpu().numpy()
 
     @cached_property
     def _wide_points(self) -> tuple[Tensor, Tensor]:

@@ -52,7 +52,7 @@ class SparseRows:
 
     def _prepared(self, values: Matrix) -> tuple[csr_array, np.ndarray, np.ndarray]:
         """The rows as overlaps take them; what centring takes off a product, per row; and each row's size."""
-        rows = centred(csr_array(values), self.centre)  # a copy
+        rows = csr_array(centred(csr_array(values), self.centre))  # never the caller's arrays
         rows.data /= self.unit
         rows.eliminate_zeros()
         if self.metric in SET_METRICS:
