@@ -103,8 +103,9 @@ def main() -> None:
     report.parser(__doc__).parse_args()
     times: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for _, call in operations(13_000, Path(folder)):  # loads and compiles
-            call()
+        for n in (*SIZES[:2], 13_000):  # loads and compiles
+            for _, call in operations(n, Path(folder)):
+                call()
         for n in SIZES:
             for name, call in operations(n, Path(folder)):
                 times.setdefault(name, []).append(f"{seconds(call):.3f}")

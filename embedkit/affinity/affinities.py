@@ -99,7 +99,7 @@ class Affinities:
     space: InputSpace | None = None
     index: NeighborIndex | None = None
     _kept: Neighbors | None = None
-    _whole: tuple["Affinities", np.ndarray] | None = None  # from `without`: its source, and the rows kept
+    _subset: tuple[NeighborIndex, np.ndarray] | None = None  # from `without`: an index, and our rows in it
 
     def __init__(
         self,
@@ -238,14 +238,16 @@ class Affinities:
             other.graph.weights *= other.n_rows / _total(other.graph.weights, torch.abs)
             other.order = (kept.cumsum(0) - 1)[self.order[kept[self.order]]]
         other.reciprocity, other.cost_offset = self.reciprocity, self.cost_offset
-        other._whole = self, np.flatnonzero(kept.cpu().numpy())
+        if self._subset or self.index:
+            index, own = self._subset or (self._index(), np.arange(self.n_rows))
+            other._subset = index, own[kept.cpu().numpy()]
         return other
 
     @property
     def features(self) -> Matrix | None:
         """Coordinates of the rows for a starting layout; None if there are only distances or a graph."""
-        if self._whole and (features := self._whole[0].features) is not None:
-            return features[self._whole[1]]
+        if self._subset and (features := self._subset[0].features) is not None:
+            return features[self._subset[1]]
         return None if self.index is None else self.index.features
 
     def distances(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -260,12 +262,9 @@ class Affinities:
         -------
         array of shape (len(rows), len(others))
         """
-        if self._whole:
-            whole, kept = self._whole
-            return whole.distances(kept[rows], kept[others])
-        if self.index is None:
-            raise ValueError("global_weight needs the distances between rows, which a graph does not have.")
-        return self.index.distances_among(rows, others)
+        index, own = self._subset or (self._index(), np.arange(self.n_rows))
+        with computing():
+            return index.distances_among(own[rows], own[others])
 
     def neighbors(self, k: int) -> np.ndarray:
         """Each row's nearest other rows.

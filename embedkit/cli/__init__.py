@@ -1,7 +1,6 @@
 """The `embedkit` command. Its modules import nothing heavy until they run, so that `--help` is instant."""
 
 import errno
-import gc
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from typing import Annotated
 import typer
 
 from embedkit import __version__
+from embedkit.cli.collector import collect_only_new_objects, collect_seldom
 from embedkit.cli.commands import check, demo, fit, info, place, plot, serve, stream, track, train
 from embedkit.cli.console import say
 from embedkit.cli.options import with_option_groups
@@ -73,11 +73,11 @@ def main() -> None:
     # Unwinding, unlike the default action, removes the scratch file of a write in progress.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     sys.setswitchinterval(0.0005)  # in a stream, the model's threads must not wait long for the parser's
-    gc.set_threshold(100_000)  # by default, collections take a quarter of the time that the imports do
+    collect_seldom()
     status = run(sys.argv[1:])
     if status:  # output that a closed pipe or a full disk refused must not fail again at exit
         with suppress(OSError):
             sys.stdout.flush()
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    gc.freeze()  # spares the exit a collection of everything that torch and Numba have built
+    collect_only_new_objects()
     sys.exit(status)

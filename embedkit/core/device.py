@@ -57,6 +57,9 @@ def computing(n_jobs: int | None = None) -> Iterator[None]:
         with thread_budget(n_jobs), ExitStack() as stack:
             for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
                 stack.enter_context(torch.autocast(kind, enabled=False))
+            if torch.is_inference_mode_enabled():  # other threads could not write to tensors made under it
+                stack.enter_context(torch.inference_mode(False))
+                stack.enter_context(torch.no_grad())
             yield
     except torch.OutOfMemoryError as error:
         raise MemoryError(

@@ -6,7 +6,7 @@ Instead, a thread that runs out of work takes items from the inner loops.
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any
@@ -20,14 +20,17 @@ def run_shared(task: Callable[[Any], Any], items: Sequence[Any], n_threads: int,
     try:
         loop.team.start(loop, n_threads - 1, pool)
         loop.team.finish(loop)
-    except BaseException:  # Ctrl-C between two items: one may be claimed and never run
-        loop.team.abandon()
+    except BaseException as interruption:  # such as Ctrl-C, after which an item may be claimed but never run
+        loop.team.abandon(interruption)
         raise
     finally:
         if not loop.outer:
             loop.team.disband()
-    if loop.error:
-        raise loop.error
+    if error := loop.error:
+        try:
+            raise error
+        finally:
+            loop.error = error = None  # a cycle through the traceback would keep the task's arrays alive
     return loop.results
 
 
@@ -44,9 +47,11 @@ class _Loop:
         context.run(_enclosing.set, (*self.outer, self))
         try:
             self.results[position] = context.run(self.task, self.items[position])
-        except BaseException as error:
+        except Exception as error:
             self.error = self.error or error
-        with self.team.changed:
+        except BaseException as interruption:
+            self.team.abandon(interruption)
+        with self.team.lock:
             self.n_running -= 1
             if self.error:
                 self.pending.clear()
@@ -56,16 +61,20 @@ class _Loop:
 
 
 class _Team:
-    """The threads of an outermost loop. `changed` guards its state and that of its loops."""
+    """The threads of an outermost loop. `lock` guards its state and that of its loops."""
 
     def __init__(self) -> None:
-        self.changed = threading.Condition()
+        self.lock = (
+            threading.RLock()
+        )  # entered directly: Ctrl-C within a Condition's methods can leave it held
+        self.changed = threading.Condition(self.lock)
         self.loops: list[_Loop] = []
         self.helpers: list[Future[None]] = []
-        self.n_helping, self.is_abandoned = 0, False
+        self.n_helping = 0
+        self.interruption: BaseException | None = None
 
     def start(self, loop: _Loop, most_helpers: int, pool: Executor) -> None:
-        with self.changed:
+        with self.lock:
             self.loops.append(loop)
             self.changed.notify_all()
             n_more = max(0, min(most_helpers - self.n_helping, len(loop.items) - 1))
@@ -74,30 +83,30 @@ class _Team:
             self.helpers += [pool.submit(self._help) for _ in range(n_more)]
 
     def finish(self, own: _Loop) -> None:
-        """Work until `own` is done. Only on what it waits for anyway, since the caller may hold locks."""
+        """Work on `own` and the loops inside it until it is done. Others might need the caller's locks."""
         while True:
-            with self.changed:
+            with self.lock:
                 while not (claimed := self._claim(own)):
-                    if self.is_abandoned:
-                        raise CancelledError
+                    if self.interruption:
+                        raise self.interruption
                     if not own.n_running:
                         return
                     self.changed.wait()
             _Loop.run(*claimed)
 
-    def abandon(self) -> None:
-        with self.changed:
-            self.is_abandoned = True
+    def abandon(self, interruption: BaseException) -> None:
+        with self.lock:
+            self.interruption = self.interruption or interruption
             self.changed.notify_all()
 
     def disband(self) -> None:
         for helper in self.helpers:
-            if not helper.cancel() and self.is_abandoned:
+            if not helper.cancel() and self.interruption:
                 helper.result()
 
     def _help(self) -> None:
         while True:
-            with self.changed:
+            with self.lock:
                 if not (claimed := self._claim(None)):
                     self.n_helping -= 1
                     return
@@ -105,7 +114,7 @@ class _Team:
 
     def _claim(self, within: _Loop | None) -> tuple[_Loop, int] | None:
         """An item of the oldest loop that has one left: of any loop, or of `within` and those inside it."""
-        for loop in () if self.is_abandoned else self.loops:
+        for loop in () if self.interruption else self.loops:
             if loop.pending and (within in (None, loop, *loop.outer)):
                 loop.n_running += 1
                 return loop, loop.pending.pop()

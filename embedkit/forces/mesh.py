@@ -132,7 +132,7 @@ def _convolve(charges: Tensor, spectrum: Tensor, padded: tuple[int, ...]) -> Ten
 def _spectra(sizes: GridShape, spacing: Spacing, dof: float, like: Tensor) -> tuple[list[Tensor], Spacing]:
     """The spectra of the kernel's parts, and the constant taken off the kernel to keep its digits."""
 
-    def kernel(squared: Any) -> Any:
+    def weight(squared: Any) -> Any:
         return (1 + squared / dof) ** -dof
 
     def far_part(squared: Tensor) -> Tensor:
@@ -140,18 +140,18 @@ def _spectra(sizes: GridShape, spacing: Spacing, dof: float, like: Tensor) -> tu
         edge = (_REACH * sizes.ratio * spacing) ** 2
         t = (edge - squared) / (dof + edge)
         series = 1 + dof * t * (1 + (dof + 1) / 2 * t * (1 + (dof + 2) / 3 * t))
-        return torch.where(squared < edge, kernel(edge) * series, kernel(squared))
+        return torch.where(squared < edge, weight(edge) * series, weight(squared))
 
-    floor = kernel((max(sizes.shape) * spacing) ** 2)
+    floor = weight((max(sizes.shape) * spacing) ** 2)
     padded = sizes.padded()
     if sizes.ratio == 1:
-        return [_spectrum(lambda s: kernel(s) - floor, padded[0], spacing, like)], floor
-    near = _spectrum(lambda s: kernel(s) - far_part(s), padded[0], spacing, like, _REACH * sizes.ratio)
+        return [_spectrum(lambda s: weight(s) - floor, padded[0], spacing, like)], floor
+    near = _spectrum(lambda s: weight(s) - far_part(s), padded[0], spacing, like, _REACH * sizes.ratio)
     return [near, _spectrum(lambda s: far_part(s) - floor, padded[1], sizes.ratio * spacing, like)], floor
 
 
 def _spectrum(
-    kernel: Callable[[Tensor], Tensor], sizes: tuple[int, ...], spacing: Spacing, like: Tensor, reach: int = 0
+    weight: Callable[[Tensor], Tensor], sizes: tuple[int, ...], spacing: Spacing, like: Tensor, reach: int = 0
 ) -> Tensor:
     """The kernel's spectrum over the spline's, twice: once for spreading and once for sampling.
 
@@ -160,14 +160,14 @@ def _spectrum(
     """
     lengths = [min(size // 2 + 1, reach or size) for size in sizes]
     steps = [torch.arange(length, dtype=torch.float64, device=like.device) for length in lengths]
-    values = kernel(reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps]))
+    values = weight(reduce(lambda a, b: a[..., None] + b, [(step * spacing) ** 2 for step in steps]))
     values = values.to(like.dtype)
     for axis, size in enumerate(sizes):
         is_last, values = axis == len(sizes) - 1, values.movedim(0, -1)
-        frequencies, weights = _axis_terms(
-            size, lengths[axis] * bool(reach), is_last, like.dtype, like.device
+        frequencies, terms = _axis_terms(
+            size, lengths[axis] if reach else 0, is_last, like.dtype, like.device
         )
-        values = values @ weights if reach else torch.fft.hfft(values, n=size)[..., frequencies] * weights
+        values = values @ terms if reach else torch.fft.hfft(values, n=size)[..., frequencies] * terms
     return values.contiguous().unflatten(-1, (-1, 2))
 
 

@@ -38,6 +38,11 @@ class Grouping(NamedTuple):
         groups, heads = _group(graph, seed)
         return cls(groups, heads, contract(groups, graph, len(heads)))
 
+    @classmethod
+    def singly(cls, graph: Graph) -> "Grouping":
+        each = torch.arange(graph.n_rows, device=graph.weights.device)
+        return cls(each, each, graph)
+
 
 def arranged(
     grouping: Grouping,

@@ -28,6 +28,8 @@ from embedkit.optimize.schedules import Plan, automatic_learning_rate, resolve_s
 from embedkit.optimize.thinning import thinned
 from embedkit.strategies.frozen import ReferenceEstimator, ReferenceMap
 
+_UNGROUPED_ROWS = 4096  # among so few, `global_weight` acts on each row: groups would span small clusters
+
 
 class TSNE(ReferenceEstimator):
     """t-SNE, as a drop-in for `sklearn.manifold.TSNE`.
@@ -304,7 +306,8 @@ class TSNE(ReferenceEstimator):
         if not (weight or plan.arrange):
             return objective, draft, start
 
-        grouping, landmarks = Grouping.of(graph, seed), None
+        is_small = self.global_weight and affinities.n_rows <= _UNGROUPED_ROWS
+        grouping, landmarks = Grouping.singly(graph) if is_small else Grouping.of(graph, seed), None
         if weight:
             landmarks = _landmarks(affinities, grouping, seed)
             draft = WithDistances(draft, landmarks, weight, self.exaggeration)
@@ -344,6 +347,8 @@ class TSNE(ReferenceEstimator):
 
 
 def _landmarks(affinities: Affinities, grouping: Grouping, seed: int) -> Landmarks:
+    if affinities.index is None and affinities.features is None:
+        raise ValueError("global_weight needs the distances between rows, which a graph does not have.")
     order, n = affinities.order, affinities.n_rows
     chosen = generator(seed, "landmarks").choice(n, LANDMARKS, replace=n < LANDMARKS)
     rows = torch.as_tensor(chosen, device=order.device)

@@ -2,8 +2,11 @@
 
 import threading
 
+import numpy as np
 import pytest
+import torch
 
+from embedkit import TSNE
 from embedkit.core.threads import parallel_map, thread_budget
 
 
@@ -48,3 +51,29 @@ def test_an_inner_error_ends_all_loops(error):
     with thread_budget(2), pytest.raises(error):
         parallel_map(lambda _: parallel_map(leaf, range(100)), range(100))
     assert len(started) <= 4
+
+
+def test_ctrl_c_in_one_item_ends_the_inner_loops_of_the_others():
+    has_begun, started = threading.Event(), []
+
+    def leaf(number):
+        started.append(number)
+        has_begun.set()
+        threading.Event().wait(0.01)
+
+    def item(number):
+        if number:
+            return parallel_map(leaf, range(1000))
+        has_begun.wait(30)
+        raise KeyboardInterrupt
+
+    with thread_budget(2), pytest.raises(KeyboardInterrupt):
+        parallel_map(item, range(2))
+    assert 0 < len(started) < 500
+
+
+def test_a_fit_on_several_threads_works_under_inference_mode():
+    X = np.random.default_rng(0).normal(size=(6000, 8))
+    with torch.inference_mode():
+        Y = TSNE(n_jobs=4, max_iter=5).fit_transform(X)
+    np.testing.assert_array_equal(Y, TSNE(max_iter=5).fit_transform(X))

@@ -95,6 +95,13 @@ def test_global_weight_on_degenerate_rows(rows):
     assert np.isfinite(TSNE(perplexity=2, global_weight=1).fit_transform(rows)).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_global_weight_serves_clusters_of_a_few_rows(seed):
+    rows = make_blobs(80, 12, centers=10, cluster_std=0.6, random_state=seed)[0]
+    Y = TSNE(perplexity=5, global_weight=0.3).fit_transform(rows)
+    assert spearmanr(pdist(rows), pdist(Y)).statistic > 0.75
+
+
 def test_global_weight_is_checked_and_kept(tmp_path):
     with pytest.raises(ValueError, match="global_weight must be"):
         TSNE(global_weight=-1).fit(X)

@@ -1,10 +1,10 @@
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from embedkit.cli.collector import collect_only_new_objects
 from embedkit.cli.console import say
 from embedkit.cli.options import Machine, Reading, SavedModel
 from embedkit.cli.streaming import Monitoring, input_lines
@@ -51,7 +51,7 @@ def serve(
         choice=reading.choice(),
     )
     with server:
-        gc.freeze()  # or each batch's many small objects set off a sweep through all of torch's
+        collect_only_new_objects()
         say(f"Serving {model} at {server.url}{'?token=TOKEN' if token else ''}")
         if sys.stdin is not None and not sys.stdin.isatty():
             server.feed(input_lines(reading.encoding))

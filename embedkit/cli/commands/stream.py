@@ -1,10 +1,10 @@
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from embedkit.cli.collector import collect_only_new_objects
 from embedkit.cli.console import say
 from embedkit.cli.options import Machine, Reading, SavedModel
 from embedkit.cli.streaming import Monitoring, input_lines
@@ -34,7 +34,7 @@ def stream(
     keys = Keys(monitoring.unit, monitoring.time, monitoring.time_format).or_those_of(fitted)
     with resumed(fitted, state, monitoring.max_units) as checkpoint:
         answerer = Answerer(checkpoint, keys, say)
-        gc.freeze()  # or each batch's many small objects set off a sweep through all of torch's
+        collect_only_new_objects()
         if sys.stdin.isatty():
             say("Reading rows from the keyboard. End with Ctrl-D.")
         choice = keys.added_to(reading.choice(model=fitted))

@@ -29,10 +29,10 @@ from embedkit.optimize.descent import Objective, Slope
 
 LANDMARKS = 48  # whole vectors at any width
 
-LEAST_WEIGHT = 0.06  # makes up for what long steps forget of the start's arrangement
+LEAST_WEIGHT = 0.06  # with it, the fast schedule arranges clusters as well as the classic one
 
 _DISTANCE_WEIGHT = 5.6  # per unit of `global_weight`
-_SMOOTHING_STEPS = 2
+_SMOOTHING_STEPS = (2, 10)  # among groups, and among single points
 _STEPS_PER_FORCE = 5  # at the least weight; a stronger force that lagged so would swing
 _SAMPLE = 256  # groups that the map's size and the correlation are estimated from
 _TINY = 1e-20
@@ -59,7 +59,7 @@ class Landmarks:
         levels = sample[np.linspace(0, len(sample) - 1, 64).astype(int)]
         wanted, matrix = np.searchsorted(levels, distances).astype(np.float32), graph.to_scipy()
         masses = matrix.sum(axis=1)[:, None]
-        for _ in range(_SMOOTHING_STEPS):
+        for _ in range(_SMOOTHING_STEPS[len(heads) == len(groups)]):
             wanted = np.divide(matrix @ wanted, masses, out=wanted, where=masses > 0)
         wanted -= wanted.mean(dtype=np.float64)
         wanted /= max(float(wanted.std(dtype=np.float64)), 1.0)  # less than one rank is rounding

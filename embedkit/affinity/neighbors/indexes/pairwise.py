@@ -20,6 +20,7 @@ from embedkit.data.matrices import sample_rows, unit_for
 from embedkit.data.types import Matrix, Metric, is_sparse
 
 _MOST_EXACT_WORK = 5e10  # operations; pynndescent spends about as long on compiling itself
+_MOST_LISTED = 256  # neighbours, above which keeping every row's list costs more than half the distances
 
 
 @storable("rows")
@@ -73,7 +74,7 @@ class PairwiseIndex(NeighborIndex):
             return self._nearest(self.reference[rows.cpu().numpy()], k, rows.cpu().numpy())
         if not self.exact and self._exact_work() > _MOST_EXACT_WORK and (found := graph_neighbors(self, k)):
             return found
-        if callable(self.metric) or 8 * k > self.n_rows:  # it may be asymmetric; or the lists would be large
+        if callable(self.metric) or k > _MOST_LISTED:  # a function need not be symmetric
             return self._nearest(self.reference, k, np.arange(self.n_rows))
 
         def strip(rows: slice) -> np.ndarray:

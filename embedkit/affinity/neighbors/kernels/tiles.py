@@ -23,7 +23,7 @@ NORMS = ("sqeuclidean", "manhattan", "chebyshev", "quantized")
 _SQUARES, _SUM, _LARGEST, _QUANTIZED = range(len(NORMS))
 
 _PANEL = 2 * WIDE  # points whose coordinates are stored side by side
-_BLOCKS = (256, 1024)  # queries that share their visits to cells: more, the more each has to read
+_BLOCKS = (256, 1024)  # queries that share their visits to cells; the larger if those overflow the cache
 
 
 class PackedPoints:
