@@ -353,6 +353,4 @@ def _landmarks(affinities: Affinities, grouping: Grouping, seed: int) -> Landmar
     chosen = generator(seed, "landmarks").choice(n, LANDMARKS, replace=n < LANDMARKS)
     rows = torch.as_tensor(chosen, device=order.device)
     distances = affinities.distances(order[rows].cpu().numpy(), order[grouping.heads].cpu().numpy())
-    return Landmarks.of(
-        rows, grouping.groups, grouping.heads, np.ascontiguousarray(distances.T), grouping.graph
-    )
+    return Landmarks.of(rows, grouping.groups, grouping.heads, distances.T, grouping.graph)

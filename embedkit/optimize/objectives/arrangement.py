@@ -57,12 +57,14 @@ class Landmarks:
         """
         sample = np.sort(distances[sample_rows(len(distances), _SAMPLE)], axis=None)
         levels = sample[np.linspace(0, len(sample) - 1, 64).astype(int)]
-        wanted, matrix = np.searchsorted(levels, distances).astype(np.float32), graph.to_scipy()
+        wanted, matrix = np.empty(distances.shape, np.float32), graph.to_scipy()
+        for part in slices(len(wanted), 4096):
+            wanted[part] = np.searchsorted(levels, distances[part])
         masses = matrix.sum(axis=1)[:, None]
         for _ in range(_SMOOTHING_STEPS[len(heads) == len(groups)]):
             wanted = np.divide(matrix @ wanted, masses, out=wanted, where=masses > 0)
         wanted -= wanted.mean(dtype=np.float64)
-        wanted /= max(float(wanted.std(dtype=np.float64)), 1.0)  # less than one rank is rounding
+        wanted /= max(float(wanted.std()), 1.0)  # less than one rank is rounding
         return cls(rows, groups, heads, torch.as_tensor(wanted, device=rows.device))
 
     def grouped(self, groups: Tensor, heads: Tensor) -> "Landmarks":

@@ -12,6 +12,7 @@ from embedkit.affinity.neighbors.distances import Params, distances_between
 from embedkit.affinity.neighbors.indexes.base import NeighborIndex
 from embedkit.affinity.neighbors.inverted_file import InvertedFile
 from embedkit.affinity.neighbors.kernels.scan import POWERS, Neighbors, segment_neighbors
+from embedkit.core.device import chunk_elements
 from embedkit.core.graph import starts_from
 from embedkit.core.modelfile.codec import storable
 from embedkit.core.threads import parallel_map, slices
@@ -119,8 +120,10 @@ class DenseIndex(NeighborIndex):
         return block.float().clamp_(min=0).cpu().numpy()
 
     def distances_among(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        first, second = self.points[rows].double(), self.points[others].double()
-        return torch.cdist(first, second, POWERS[_NORMS[self.metric]]).cpu().numpy()
+        own, power = self.points[rows].double(), POWERS[_NORMS[self.metric]]
+        parts = slices(len(others), chunk_elements(own.device) // 4 // own.shape[1])
+        blocks = [torch.cdist(own, self.points[others[part]].double(), power).float() for part in parts]
+        return torch.cat(blocks, dim=1).cpu().numpy()
 
     @cached_property
     def _wide_points(self) -> tuple[Tensor, Tensor]:
