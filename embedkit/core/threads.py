@@ -25,7 +25,7 @@ from embedkit.core.work_sharing import run_shared
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SHORTEST_CHUNK_NS = 100_000  # waking a thread costs about half of this
+_SHORTEST_CHUNK_NS = 300_000  # waking a thread and passing the GIL cost about a fifth of this
 _LONGEST_CHUNK_NS = 100_000_000  # Ctrl-C is only seen between chunks
 
 _budget: ContextVar[int] = ContextVar("thread_budget", default=0)
