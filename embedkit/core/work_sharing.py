@@ -64,9 +64,8 @@ class _Team:
     """The threads of an outermost loop. `lock` guards its state and that of its loops."""
 
     def __init__(self) -> None:
-        self.lock = (
-            threading.RLock()
-        )  # entered directly: Ctrl-C within a Condition's methods can leave it held
+        # Entered directly, since Ctrl-C within a Condition's methods can leave it held.
+        self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
         self.loops: list[_Loop] = []
         self.helpers: list[Future[None]] = []
